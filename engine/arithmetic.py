@@ -1,0 +1,63 @@
+"""Python's operators and NumPy's method names, spelled in terms of the op table."""
+
+from collections.abc import Callable
+from typing import Any
+
+from engine import ops
+from engine.op import NUMBERS, Op, Operand
+
+
+def infix(op: Op, flipped: bool = False) -> Callable[[Any, Any], Any]:
+    """Make the method for an operator. Arrays get NotImplemented, so that NumPy loops over them."""
+
+    def method(self: Operand, other: Any) -> Any:
+        if not isinstance(other, Operand) and not isinstance(other, NUMBERS):
+            return NotImplemented
+        return self.apply(op, (other, self) if flipped else (self, other))
+
+    return method
+
+
+def _method(op: Op) -> Callable[[Any], Any]:
+    def method(self: Operand) -> Any:
+        return self.apply(op, (self,))
+
+    method.__doc__ = f"Return {op.name} of this value."
+    return method
+
+
+class Arithmetic(Operand):
+    """Gives every operator and function to a class that defines `apply`."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = infix(ops.ADD), infix(ops.ADD, flipped=True)
+    __sub__, __rsub__ = infix(ops.SUB), infix(ops.SUB, flipped=True)
+    __mul__, __rmul__ = infix(ops.MUL), infix(ops.MUL, flipped=True)
+    __truediv__, __rtruediv__ = infix(ops.DIV), infix(ops.DIV, flipped=True)
+    __lt__, __gt__ = infix(ops.LESS), infix(ops.LESS, flipped=True)
+    __le__, __ge__ = infix(ops.AT_MOST), infix(ops.AT_MOST, flipped=True)
+    __eq__, __ne__ = infix(ops.EQUAL), infix(ops.UNEQUAL)
+    __hash__ = object.__hash__
+    __rpow__ = infix(ops.POW, flipped=True)
+    __neg__, __pos__, __abs__ = _method(ops.NEG), _method(ops.COPY), _method(ops.ABS)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, Operand):
+            return self.apply(ops.POW, (self, exponent))
+        if isinstance(exponent, NUMBERS):
+            return self.apply(ops.POWER, (self, float(exponent)))
+        return NotImplemented
+
+    exp, expm1 = _method(ops.EXP), _method(ops.EXPM1)
+    log, log1p, sqrt = _method(ops.LOG), _method(ops.LOG1P), _method(ops.SQRT)
+    sin, cos, tan = _method(ops.SIN), _method(ops.COS), _method(ops.TAN)
+    arcsin, arccos, arctan = _method(ops.ARCSIN), _method(ops.ARCCOS), _method(ops.ARCTAN)
+    sinh, cosh, tanh = _method(ops.SINH), _method(ops.COSH), _method(ops.TANH)
+    erf, sigmoid, softplus = _method(ops.ERF), _method(ops.SIGMOID), _method(ops.SOFTPLUS)
+    relu, fabs = _method(ops.RELU), _method(ops.ABS)
+    arctan2, hypot = infix(ops.ARCTAN2), infix(ops.HYPOT)
+
+    def conjugate(self) -> Any:
+        """Return this value, which is real. NumPy's `var`, `std` and `vdot` ask for it."""
+        return self

@@ -1,0 +1,1 @@
+"""The compiler behind `jit`: trace, find the loops, differentiate, lower to LLVM, run."""

@@ -1,0 +1,79 @@
+"""Leaves: a list of parameters that can be read and written all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from engine import tracing
+from engine.storage import Places
+from engine.value import Value
+
+
+class Leaves(list[Value]):
+    """A list of leaves with their `data` and `grad` as arrays.
+
+    It notes each change to its own entries in `edits[0]`, a count that all such lists share. So
+    whoever relies on a million weights staying in place has one number to check.
+    """
+
+    edits = [0]  # noqa: RUF012
+    _places: Places | None = None
+
+    def __init__(self, leaves: Iterable[Value] = ()) -> None:
+        super().__init__(leaves)
+        if isinstance(leaves, Leaves):
+            self._places = leaves._places
+
+    @property
+    def places(self) -> Places:
+        """Where the leaves' numbers live."""
+        if tracing.is_tracing():
+            raise tracing.refusal(tracing.READS)
+        if self._places is None:
+            self._places = Places(self)
+        return self._places
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """A copy of every leaf's data. Assign to it to set them all."""
+        return self.places.read("data")
+
+    @data.setter
+    def data(self, numbers: ArrayLike) -> None:
+        self.places.write("data", numbers)
+
+    @property
+    def grad(self) -> NDArray[Any]:
+        """A copy of every leaf's gradient. Assign to it to set them all."""
+        return self.places.read("grad")
+
+    @grad.setter
+    def grad(self, numbers: ArrayLike) -> None:
+        self.places.write("grad", numbers)
+
+    def zero_grad(self) -> None:
+        """Set every leaf's gradient to zero."""
+        for run in self.places.runs:
+            run.store.grad[run.start : run.stop].fill(0.0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Leaves, (list(self),)
+
+
+def _noting(edit: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Leaves, *args: Any, **kwargs: Any) -> Any:
+        self._places = None
+        Leaves.edits[0] += 1
+        return edit(self, *args, **kwargs)
+
+    return method
+
+
+for _name in (
+    *("__setitem__", "__delitem__", "__iadd__", "__imul__"),
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+):
+    setattr(Leaves, _name, _noting(getattr(list, _name)))

@@ -1,0 +1,174 @@
+"""Leaves whose numbers live in shared buffers, where NumPy and compiled code can reach them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from engine import tracing
+from engine.value import Value, number
+
+SLACK = 64  # vector loads may run this many numbers past the last leaf
+_moving = threading.Lock()
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Return zeros that start on a cache line and have slack behind them."""
+    raw = np.zeros(count + 2 * SLACK, dtype)
+    start = -raw.ctypes.data % 64 // raw.itemsize
+    return raw[start : start + count]
+
+
+class Store:
+    """The data and the gradients of many leaves, as two flat arrays that never move."""
+
+    def __init__(self, data: NDArray[Any], label: str = "", grad: ArrayLike = 0.0) -> None:
+        self.shape, self.label = data.shape, label
+        self.data = aligned_zeros(data.size, data.dtype)
+        self.grad = aligned_zeros(data.size, data.dtype)
+        self.data[:], self.grad[:] = data.ravel(), grad
+        # A memoryview hands out Python floats, several times faster than an array does.
+        self.data_view: Any = self.data.data
+        self.grad_view: Any = self.grad.data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.data.reshape(self.shape), self.label, self.grad)
+
+
+class Parameter(Value):
+    """A leaf that keeps its data and gradient in a Store."""
+
+    __slots__ = ()
+    op = None
+    _parents = ()
+    _born = -1
+
+    def __init__(self, store: Store, index: int) -> None:
+        self._store = store
+        self._index = index
+
+    @property
+    def _data(self) -> Any:
+        return self._store.data_view[self._index]
+
+    @_data.setter
+    def _data(self, x: float) -> None:
+        self._store.data_view[self._index] = x
+
+    @property
+    def _grad(self) -> Any:
+        return self._store.grad_view[self._index]
+
+    @_grad.setter
+    def _grad(self, x: float) -> None:
+        self._store.grad_view[self._index] = x
+
+    @property
+    def label(self) -> str:
+        """The leaf's own label, or else its array's label and its place there."""
+        if hasattr(self, "_label") or not self._store.label:
+            return getattr(self, "_label", "")
+        place = ",".join(map(str, np.unravel_index(self._index, self._store.shape)))
+        return f"{self._store.label}[{place}]" if place else self._store.label
+
+    @label.setter
+    def label(self, text: str) -> None:
+        self._label = text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (None, {"_label": self._label}) if hasattr(self, "_label") else None
+        return Parameter, (self._store, self._index), state
+
+    def __copy__(self) -> Value:
+        twin = Value(self.data, self.label)
+        twin.grad = self.grad
+        return twin
+
+
+def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> NDArray[Any]:
+    """Return an object array of new leaves with the numbers in `data`, stored in one buffer."""
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    array = np.asarray(data)
+    if array.dtype == object and tracing.is_tracing():
+        return np.asarray(np.frompyfunc(Value, 1, 1)(array))
+    if array.dtype.kind not in "biuf":
+        array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
+    store = Store(array.astype(dtype, copy=False), label)
+    leaves = (Parameter(store, index) for index in range(array.size))
+    return np.fromiter(leaves, object, array.size).reshape(array.shape)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring places in one store."""
+
+    store: Store
+    start: int
+    stop: int
+
+
+class Places:
+    """Where each of some leaves lives. Leaves that had no store are moved into a new one."""
+
+    def __init__(self, leaves: Sequence[Value]) -> None:
+        if set(map(type, leaves)) - {Parameter}:
+            _move_in(leaves)
+        homes = list(map(attrgetter("_store"), leaves))
+        self.stores: list[Store] = list(dict.fromkeys(homes))
+        numbers = {store: k for k, store in enumerate(self.stores)}
+        self.store = np.fromiter(map(numbers.__getitem__, homes), np.int64, len(homes))
+        self.index = np.fromiter(map(attrgetter("_index"), leaves), np.int64, len(homes))
+
+    @cached_property
+    def groups(self) -> list[tuple[Store, NDArray[Any], NDArray[Any]]]:
+        """For each store: which of the leaves live there, and at which places."""
+        order = np.argsort(self.store, kind="stable")
+        parts = np.split(order, np.flatnonzero(np.diff(self.store[order])) + 1)
+        return [(s, part, self.index[part]) for s, part in zip(self.stores, parts, strict=False)]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """The places, each once, as few runs as cover them."""
+        runs = []
+        for store, _, index in self.groups:
+            used = np.zeros(store.data.size + 2, bool)
+            used[index + 1] = True
+            edges = np.flatnonzero(np.diff(used)).reshape(-1, 2)
+            runs += [Run(store, start, stop) for start, stop in edges.tolist()]
+        return runs
+
+    def read(self, field: str) -> NDArray[Any]:
+        """Return every leaf's "data" or "grad"."""
+        kinds = {store.data.dtype for store in self.stores} or {np.dtype(float)}
+        numbers = np.empty(self.index.size, np.result_type(*kinds))
+        for store, which, index in self.groups:
+            numbers[which] = getattr(store, field)[index]
+        return numbers
+
+    def write(self, field: str, numbers: ArrayLike) -> None:
+        """Set every leaf's "data" or "grad"."""
+        flat = np.broadcast_to(np.ravel(numbers), self.index.shape)
+        for store, which, index in self.groups:
+            getattr(store, field)[index] = flat[which]
+
+
+def _move_in(leaves: Iterable[Any]) -> None:
+    with _moving:
+        loose = [leaf for leaf in leaves if type(leaf) is not Parameter]
+        for leaf in loose:
+            if type(leaf) is not Value or leaf.op is not None:
+                what = f"the result of {leaf.op}" if getattr(leaf, "op", None) else repr(leaf)
+                raise TypeError(f"a parameter must be a leaf made by Value or values, not {what}")
+        loose = list(dict.fromkeys(loose))
+        store = Store(np.array([leaf._data for leaf in loose]), grad=[leaf._grad for leaf in loose])
+        for index, leaf in enumerate(loose):
+            leaf._store, leaf._index = store, index
+            leaf.__class__ = Parameter

@@ -1,0 +1,58 @@
+"""What the core knows of tracing: whether this thread is doing it, and how to refuse."""
+
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from engine.op import Op
+
+Recorder = Callable[[Op, Sequence[Any]], Any]
+
+# By thread. Nearly always empty, so the eager path pays for one truth test.
+recorders: dict[int, Recorder] = {}
+
+_HERE = Path(__file__).parent
+_LIBRARIES = tuple(
+    str(Path(folder) / "_")[:-1]
+    for folder in (_HERE, _HERE.with_name("nn"), *map(sysconfig.get_path, ("stdlib", "purelib")))
+)
+
+
+class TraceError(TypeError):
+    """A function did something that compiled code could not repeat faithfully."""
+
+
+def is_tracing() -> bool:
+    """Say whether `jit` is tracing a function in this thread."""
+    return bool(recorders) and get_ident() in recorders
+
+
+def users_line(frame: FrameType | None = None) -> str:
+    """Name the innermost running line that belongs to no library, as `file.py:12`."""
+    frame = frame or sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen")):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def refusal(problem: str) -> TraceError:
+    """Make the error for something that the user's current line does."""
+    return TraceError(f"{users_line()} {problem}")
+
+
+BRANCHES = (
+    "branches on a traced value, so the compiled code would keep this call's branch for ever. "
+    "Write where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
+)
+READS = (
+    "reads the data or grad of a traced value, so the compiled code would keep this call's number "
+    "for ever. Use the value itself, v.detach() to stop its gradient, or gradient(f, x)."
+)
+WRITES = (
+    "changes the data or grad of a value while tracing, which the compiled code would not repeat. "
+    "Return the result, then call backward() and update the weights outside the function."
+)

@@ -1,0 +1,1 @@
+"""Neural networks, written as scalar code on Values."""
