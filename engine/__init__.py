@@ -6,7 +6,7 @@ from engine.functions import dot, floats, logsumexp, primitive, softmax, take
 from engine.leaves import Leaves
 from engine.storage import values
 from engine.tracing import TraceError, is_tracing
-from engine.value import Value
+from engine.value import Value, constant
 
 exp, expm1, log, log1p, sqrt = ops.EXP, ops.EXPM1, ops.LOG, ops.LOG1P, ops.SQRT
 sin, cos, tan = ops.SIN, ops.COS, ops.TAN
@@ -16,7 +16,7 @@ sigmoid, softplus, relu, hypot = ops.SIGMOID, ops.SOFTPLUS, ops.RELU, ops.HYPOT
 maximum, minimum, where = ops.MAXIMUM, ops.MINIMUM, ops.WHERE
 
 __all__ = [  # noqa: RUF022
-    "Value", "values", "Leaves", "floats", "primitive",
+    "Value", "values", "constant", "Leaves", "floats", "primitive",
     "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
     "arctan2", "sinh", "cosh", "tanh", "erf", "sigmoid", "softplus", "relu", "hypot",
     "maximum", "minimum", "where", "dot", "logsumexp", "softmax", "take",
