@@ -1,0 +1,284 @@
+"""Neurons, layers and networks of them, with their activations and first weights."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
+from numbers import Integral, Real
+from reprlib import recursive_repr
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import engine
+from engine import Leaves, Value, constant, dot, take, values
+from nn.module import Module
+
+Function = Callable[[Any], Any]
+Activation = str | Function | None
+Seed = int | np.random.Generator | None
+
+MOST_WEIGHTS = 20_000_000  # in one layer. Each is a Python object, so this many take 3 GB.
+ACTIVATIONS: dict[str, Function | None] = {
+    "relu": engine.relu,
+    "tanh": engine.tanh,
+    "sigmoid": engine.sigmoid,
+    "softplus": engine.softplus,
+    "none": None,
+    "linear": None,
+}
+
+
+def _activation(choice: Activation) -> Function | None:
+    name = choice.lower() if isinstance(choice, str) else None
+    if choice is engine.softmax or name == "softmax":
+        raise ValueError(
+            "softmax takes a whole layer's outputs, so it cannot be a neuron's activation. "
+            "cross_entropy applies it for you; for probabilities write softmax(model(x))."
+        )
+    if name in ACTIVATIONS:
+        return ACTIVATIONS[name]
+    if isinstance(choice, str) or not (choice is None or callable(choice)):
+        raise ValueError(
+            f"an activation is a function or one of {', '.join(ACTIVATIONS)}, not {choice!r}"
+        )
+    return choice
+
+
+def function_name(function: Function | None) -> str:
+    """Name an activation, or a function that is a step of a Sequential."""
+    return "none" if function is None else getattr(function, "__name__", None) or repr(function)
+
+
+def _generator(seed: Seed) -> np.random.Generator:
+    return np.random.default_rng(random.getrandbits(128) if seed is None else seed)
+
+
+def _shape(**sizes: Any) -> tuple[int, ...]:
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or int(size) < 1:
+            raise ValueError(f"{name} must be a whole number from 1 up, not {size!r}")
+    shape = tuple(map(int, sizes.values()))
+    if math.prod(shape) > MOST_WEIGHTS:
+        raise ValueError(
+            f"a layer holds at most {MOST_WEIGHTS:,} weights, not {math.prod(shape):,}"
+        )
+    return shape
+
+
+def _first_weights(
+    nin: int, nout: int, activation: Function | None, init: str | None, seed: Seed
+) -> NDArray[Any]:
+    nout, nin = shape = _shape(nout=nout, nin=nin)
+    if init is None:
+        init = "he" if activation in (engine.relu, engine.softplus) else "xavier"
+    generator = _generator(seed)
+    match str(init).lower():
+        case "he":
+            return generator.normal(0.0, math.sqrt(2 / nin), shape)
+        case "xavier":
+            return generator.uniform(-1.0, 1.0, shape) * math.sqrt(6 / (nin + nout))
+        case "uniform":
+            return generator.uniform(-1.0, 1.0, shape) / math.sqrt(nin)
+    raise ValueError(f"init must be he, xavier or uniform, not {init!r}")
+
+
+class _Inputs(list[Any]):
+    """One sample, checked and made of Values, so that a layer's neurons can all share it."""
+
+    def __init__(self, x: Any) -> None:
+        if isinstance(x, np.ndarray):
+            x = x.tolist()
+        if isinstance(x, (Value, Real)):
+            x = (x,)
+        elif isinstance(x, (str, bytes, Mapping)) or not isinstance(x, Iterable):
+            raise TypeError(f"inputs are a sequence of numbers or Values, not {type(x).__name__}")
+        super().__init__([v if isinstance(v, Value) else _leaf(v) for v in x])
+
+
+def _leaf(x: Any) -> Value:
+    if isinstance(x, (float, int, np.bool_, Real)):
+        return constant(x)
+    if isinstance(x, (list, tuple, np.ndarray)):
+        raise ValueError(
+            "a layer takes one flat sample, but this input has rows. Use nn.predict(model, X) "
+            "for many samples, or np.ravel(x) to flatten one."
+        )
+    raise TypeError(f"an input must be a number or a Value, not {x!r}")
+
+
+class Neuron(Module):
+    """`activation(dot(w, x) + b)`. With `nonlin=False` it has no activation.
+
+    `init` is "he" (the default for relu and softplus), "xavier" (for the rest) or "uniform".
+    Without a `seed`, the weights follow `random.seed`.
+    """
+
+    activation: Function | None
+
+    def __init__(
+        self,
+        nin: int,
+        nonlin: bool = True,
+        *,
+        activation: Activation = "relu",
+        init: str | None = None,
+        seed: Seed = None,
+        dtype: DTypeLike = "float64",
+    ) -> None:
+        function = _chosen(nonlin, activation)
+        weights = values(_first_weights(nin, 1, function, init, seed)[0], "w", dtype)
+        self._wire(weights, values(0.0, "b", dtype).item(), function)
+
+    def _wire(self, weights: NDArray[Any], bias: Value, activation: Function | None) -> "Neuron":
+        self.w = Leaves(weights.tolist())
+        self.b = bias
+        self.activation = activation
+        return self
+
+    @property
+    def nonlin(self) -> bool:
+        """Whether there is an activation. Switching it on gives relu."""
+        return self.activation is not None
+
+    @nonlin.setter
+    def nonlin(self, on: bool) -> None:
+        self.activation = (getattr(self, "activation", None) or engine.relu) if on else None
+
+    def __call__(self, x: Any) -> Any:
+        if type(x) is not _Inputs:
+            x = _Inputs(x)
+        if len(x) != len(self.w):
+            raise ValueError(f"a neuron with {len(self.w)} weights was given {len(x)} inputs")
+        total = dot(self.w, x) + self.b
+        return total if self.activation is None else self.activation(total)
+
+    def _arguments(self) -> str:
+        return f"{len(self.w)}, {function_name(getattr(self, 'activation', None))}"
+
+
+def _chosen(nonlin: bool, activation: Activation) -> Function | None:
+    if isinstance(nonlin, str) or callable(nonlin):
+        raise TypeError(f"nonlin is True or False. Write activation={nonlin!r} to choose one.")
+    return _activation(activation) if nonlin else None
+
+
+class Layer(Module):
+    """`nout` neurons that read the same inputs. It returns a list, or one neuron's bare Value.
+
+    The options are those of `Neuron`. `label` follows the w and b that name weights in pictures.
+    """
+
+    def __init__(
+        self,
+        nin: int,
+        nout: int,
+        nonlin: bool = True,
+        *,
+        activation: Activation = "relu",
+        init: str | None = None,
+        seed: Seed = None,
+        dtype: DTypeLike = "float64",
+        label: str = "",
+    ) -> None:
+        function = _chosen(nonlin, activation)
+        weights = values(_first_weights(nin, nout, function, init, seed), f"w{label}", dtype)
+        biases = values(np.zeros(nout), f"b{label}", dtype)
+        self.neurons = [
+            Neuron.__new__(Neuron)._wire(w, b, function)
+            for w, b in zip(weights, biases, strict=True)
+        ]
+
+    def __call__(self, x: Any) -> Any:
+        x = _Inputs(x)
+        outputs = [neuron(x) for neuron in self.neurons]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _arguments(self) -> str:
+        neurons = getattr(self, "neurons", ())
+        if not neurons or not all(isinstance(neuron, Neuron) for neuron in neurons):
+            return ""
+        names = dict.fromkeys(function_name(getattr(n, "activation", None)) for n in neurons)
+        return f"{len(neurons[0].w)} → {len(neurons)}, {'/'.join(names)}"
+
+
+class Sequential(Module):
+    """Modules and functions, each given what the one before it returned."""
+
+    def __init__(self, *layers: Any) -> None:
+        if len(layers) == 1 and isinstance(layers[0], (list, tuple)):
+            layers = tuple(layers[0])
+        for layer in layers:
+            if not callable(layer):
+                raise TypeError(f"Sequential takes modules and functions, not {layer!r}")
+        self.layers = list(layers)
+
+    def __call__(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int) -> Any:
+        return self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    @recursive_repr()
+    def _arguments(self) -> str:
+        return ", ".join(map(function_name, getattr(self, "layers", ())))
+
+
+class MLP(Sequential):
+    """Layers of the sizes in `nouts`. The last has the activation `output`, by default none.
+
+    >>> model = MLP(2, [16, 1], activation="tanh", seed=0)
+    >>> model
+    MLP(Layer(2 → 16, tanh), Layer(16 → 1, none))
+    >>> len(model.parameters())
+    65
+    """
+
+    def __init__(
+        self,
+        nin: int,
+        nouts: Iterable[int],
+        activation: Activation = "relu",
+        *,
+        output: Activation = None,
+        init: str | None = None,
+        seed: Seed = None,
+        dtype: DTypeLike = "float64",
+    ) -> None:
+        sizes = [nin, *nouts] if isinstance(nouts, Iterable) else []
+        if len(sizes) < 2:
+            raise ValueError(f"nouts lists each layer's size, such as [16, 1], not {nouts!r}")
+        functions = [_activation(activation)] * (len(sizes) - 2) + [_activation(output)]
+        generator = _generator(seed)
+        self.layers = [
+            Layer(*pair, activation=f, init=init, seed=generator, dtype=dtype, label=str(k + 1))
+            for k, (pair, f) in enumerate(zip(pairwise(sizes), functions, strict=True))
+        ]
+
+
+class Embedding(Module):
+    """A table `weight` of `count` vectors, drawn from the standard normal distribution.
+
+    An index, which may be traced, gives its vector. A sequence of them gives one row for each.
+    """
+
+    def __init__(
+        self, count: int, width: int, *, seed: Seed = None, dtype: DTypeLike = "float64"
+    ) -> None:
+        shape = _shape(count=count, width=width)
+        self.weight = values(_generator(seed).standard_normal(shape), "embedding", dtype)
+
+    def __call__(self, index: Any) -> Any:
+        return take(self.weight, index)
+
+    def _arguments(self) -> str:
+        return " × ".join(map(str, np.shape(getattr(self, "weight", 0))))
