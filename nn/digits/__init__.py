@@ -1,0 +1,5 @@
+"""Handwritten digits, from the files in which people hold them."""
+
+from nn.digits.loading import load_mnist, read_digits
+
+__all__ = ["load_mnist", "read_digits"]
