@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from itertools import pairwise
 from numbers import Integral, Real
 from reprlib import recursive_repr
@@ -88,13 +88,18 @@ class _Inputs(list[Any]):
     """One sample, checked and made of Values, so that a layer's neurons can all share it."""
 
     def __init__(self, x: Any) -> None:
-        if isinstance(x, np.ndarray):
-            x = x.tolist()
-        if isinstance(x, (Value, Real)):
-            x = (x,)
-        elif isinstance(x, (str, bytes, Mapping)) or not isinstance(x, Iterable):
-            raise TypeError(f"inputs are a sequence of numbers or Values, not {type(x).__name__}")
-        super().__init__([v if isinstance(v, Value) else _leaf(v) for v in x])
+        entries = x if type(x) is list else _entries(x)
+        super().__init__([v if isinstance(v, Value) else _leaf(v) for v in entries])
+
+
+def _entries(x: Any) -> Iterable[Any]:
+    if hasattr(x, "__array__"):
+        x = np.asarray(x).tolist()
+    if isinstance(x, (Value, Real)):
+        return (x,)
+    if isinstance(x, (str, bytes, Mapping, Set)) or not isinstance(x, Iterable):
+        raise TypeError(f"inputs are a sequence of numbers or Values, not {type(x).__name__}")
+    return x
 
 
 def _leaf(x: Any) -> Value:
@@ -200,7 +205,7 @@ class Layer(Module):
         if not neurons or not all(isinstance(neuron, Neuron) for neuron in neurons):
             return ""
         names = dict.fromkeys(function_name(getattr(n, "activation", None)) for n in neurons)
-        return f"{len(neurons[0].w)} → {len(neurons)}, {'/'.join(names)}"
+        return f"{len(neurons[0].w)} -> {len(neurons)}, {'/'.join(names)}"
 
 
 class Sequential(Module):
@@ -238,7 +243,7 @@ class MLP(Sequential):
 
     >>> model = MLP(2, [16, 1], activation="tanh", seed=0)
     >>> model
-    MLP(Layer(2 → 16, tanh), Layer(16 → 1, none))
+    MLP(Layer(2 -> 16, tanh), Layer(16 -> 1, none))
     >>> len(model.parameters())
     65
     """

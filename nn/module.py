@@ -64,6 +64,16 @@ class Module:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._arguments()})"
 
+    def __str__(self) -> str:
+        from nn import summary  # It looks into the built-in modules, which need this class first.
+
+        return summary.text(self) if type(self).__repr__ is Module.__repr__ else repr(self)
+
+    def _repr_html_(self) -> str:
+        from nn import summary
+
+        return summary.html(self)
+
 
 _HOLDERS = (*_SEQUENCES, Module, np.ndarray, Mapping)
 

@@ -1,0 +1,193 @@
+"""Save and load a model's weights as a safetensors file."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from nn import architecture
+from nn.layers import Sequential
+from nn.module import Module
+from nn.tensors import Tensor, tensors
+
+Arrays = dict[str, NDArray[Any]]
+
+VERSION = "1"
+_VERSION_KEY, _PLAN_KEY = "gradwalk.version", "gradwalk.architecture"
+
+
+def save(model: Module, path: str | os.PathLike[str]) -> None:
+    """Write `model` to `path`. An earlier file there is replaced whole or not at all."""
+    if not isinstance(model, Module):
+        raise TypeError(f"save takes a Module and then a path, not a {type(model).__name__} first")
+    arrays = {name: tensor.read() for name, tensor in tensors(model).items()}
+    if not arrays:
+        raise ValueError(f"this {type(model).__name__} has no weights to save")
+    metadata = {_VERSION_KEY: VERSION}
+    plan = architecture.describe(model)
+    if plan and architecture.size(plan) == _count(arrays):
+        metadata[_PLAN_KEY] = json.dumps(plan)
+    _replace(Path(path).resolve(), safetensors.numpy.save(arrays, metadata))
+
+
+def load(path: str | os.PathLike[str], into: Module | None = None) -> Any:
+    """Return the model saved at `path`, or copy its weights `into` a model and return that.
+
+    A user's own Module and a file from PyTorch need `into`. After an error it is as it was.
+    """
+    if into is not None and not isinstance(into, Module):
+        raise TypeError(f"into must be a model, such as MLP(2, [4, 1]), not {into!r}")
+    try:
+        arrays, metadata = _read(Path(path))
+        plan = _plan(metadata, arrays)
+        if into is None:
+            into = _rebuild(plan, arrays, ours=_VERSION_KEY in metadata)
+        targets = tensors(into)
+        if isinstance(into, Sequential):
+            arrays = _renumbered(arrays, targets)
+        _check_shapes(arrays, targets)
+        _check_plan(plan, into)
+        _assign(arrays, targets)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    return into
+
+
+def _replace(path: Path, content: bytes) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise OSError(f"cannot save to {path}: it is a folder or a device, not a file")
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
+    path.open("rb").close()  # Python's errors name the file and the cause; safetensors' do not.
+    try:
+        with safe_open(path, framework="np") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            if (version := metadata.get(_VERSION_KEY, VERSION)) != VERSION:
+                raise ValueError(
+                    f"it has format version {version}, and this gradwalk reads version {VERSION}. "
+                    "Upgrade gradwalk."
+                )
+            for name in names:
+                if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+                    raise ValueError(f"{name} has dtype {dtype}, not float16, float32 or float64")
+            return {name: file.get_tensor(name) for name in names}, metadata
+    except SafetensorError as error:
+        raise ValueError(
+            f"it is cut off or is not a safetensors file ({error}). "
+            "From PyTorch, write one with safetensors.torch.save_file."
+        ) from None
+
+
+def _count(arrays: Arrays) -> int:
+    return sum(array.size for array in arrays.values())
+
+
+def _plan(metadata: dict[str, str], arrays: Arrays) -> architecture.Plan | None:
+    if _PLAN_KEY not in metadata:
+        return None
+    try:
+        plan: architecture.Plan = json.loads(metadata[_PLAN_KEY])
+        size = architecture.size(plan)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its architecture is damaged ({error})") from None
+    if not size or size != _count(arrays):
+        raise ValueError(f"its architecture has {size:,} weights but it holds {_count(arrays):,}")
+    return plan
+
+
+def _rebuild(plan: architecture.Plan | None, arrays: Arrays, ours: bool) -> Any:
+    if plan is None:
+        cause = (
+            "the model has a class, function or attribute of your own, and a file holds no code"
+            if ours
+            else "it was not written by nn.save, so it does not name its layers and activations"
+        )
+        shapes = _some([f"{name} {array.shape}" for name, array in arrays.items()])
+        raise ValueError(
+            f"{cause}. Build the model, then call load(path, into=model). The file holds {shapes}."
+        )
+    try:
+        return architecture.build(plan, np.result_type(np.float32, *arrays.values()))
+    except (KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"its architecture is damaged ({error!r})") from None
+
+
+def _steps(names: Collection[str]) -> list[str]:
+    return sorted(filter(str.isdecimal, {name.partition(".")[0] for name in names}), key=int)
+
+
+def _renumbered(arrays: Arrays, targets: dict[str, Tensor]) -> Arrays:
+    """Match steps by their order, as a Flatten or a Dropout in PyTorch shifts their numbers."""
+    theirs, ours = _steps(arrays), _steps(targets)
+    numbers = dict(zip(theirs, ours, strict=True)) if len(theirs) == len(ours) else {}
+    split = [(*name.partition("."), array) for name, array in arrays.items()]
+    return {numbers.get(step, step) + dot + rest: array for step, dot, rest, array in split}
+
+
+def _some(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "nothing") + more
+
+
+def _check_shapes(arrays: Arrays, targets: dict[str, Tensor]) -> None:
+    problems = []
+    if missing := [name for name in targets if name not in arrays]:
+        problems.append(f"the file lacks {_some(missing)}")
+    if extra := [name for name in arrays if name not in targets]:
+        problems.append(f"the model has no {_some(extra)}")
+    if problems:
+        raise ValueError(", and ".join(problems))
+    for name, target in targets.items():
+        if (shape := arrays[name].shape) != target.shape:
+            raise ValueError(
+                f"{name} has shape {shape} in the file but {target.shape} in the model"
+            )
+
+
+def _check_plan(plan: architecture.Plan | None, model: Module) -> None:
+    own = architecture.describe(model)
+    if plan and own and (saved := architecture.functions(plan)) != architecture.functions(own):
+        raise ValueError(
+            f"its model applies {_some(saved)}, but this one applies "
+            f"{_some(architecture.functions(own))}. load(path) rebuilds the saved model."
+        )
+
+
+def _assign(arrays: Arrays, targets: dict[str, Tensor]) -> None:
+    before = {name: target.read() for name, target in targets.items()}
+    try:
+        with np.errstate(over="ignore"):
+            for name, target in targets.items():
+                target.write(arrays[name])
+        for name, target in targets.items():
+            if not np.allclose(target.read(), arrays[name].astype(float), 1e-6, 1e-37, True):
+                raise ValueError(
+                    f"the model cannot hold the file's {name}: some of those weights are fixed "
+                    "numbers, are tied to others, or are too large for float32"
+                )
+    except BaseException:
+        for name, target in targets.items():
+            target.write(before[name])
+        raise
