@@ -43,7 +43,7 @@ def check_labels(shape: tuple[int, ...], images: int) -> None:
 
 def as_labels(numbers: NDArray[Any], place: Place = numbered) -> Labels:
     """Return `numbers` as integers, if each is a digit."""
-    for row in np.flatnonzero(~np.isin(numbers, range(10)))[:1]:
+    for row in np.flatnonzero(~np.isin(numbers, range(10)))[:1].tolist():
         raise ValueError(f"{place(row)} has the label {numbers[row]:g}, not a digit from 0 to 9")
     return numbers.astype(np.int64)
 
@@ -51,12 +51,12 @@ def as_labels(numbers: NDArray[Any], place: Place = numbered) -> Labels:
 def rescale(pixels: Pixels, place: Place = numbered) -> Pixels:
     """Bring rows that run from 0 to 255, or already from 0 to 1, into 0..1, in place."""
     low, high = pixels.min(axis=1), pixels.max(axis=1)
-    for row in np.flatnonzero(~((low >= 0) & (high <= 255)))[:1]:
+    for row in np.flatnonzero(~((low >= 0) & (high <= 255)))[:1].tolist():
         pixel = high[row] if low[row] >= 0 else low[row]
         raise ValueError(f"{place(row)} has the pixel {pixel:g}, outside both 0..255 and 0..1")
     if high.max() <= 1.0001:
         return np.minimum(pixels, 1, out=pixels)
-    for row in np.flatnonzero(high < 16):
+    for row in np.flatnonzero(high < 16).tolist():
         if (pixels[row] % 1).any():
             raise ValueError(
                 f"{place(row)} has fractions for pixels, as on a scale of 0..1, but "

@@ -10,6 +10,7 @@ from nn.digits.download import cache, download_mnist
 from nn.digits.form import Digits
 from nn.digits.idx import is_idx, read_idx
 from nn.digits.npz import is_npz, read_npz
+from nn.digits.table import read_table
 
 TRAINING_DIGITS, TEST_DIGITS = 60_000, 10_000
 
@@ -71,10 +72,10 @@ def _lacks_mnist(place: Path) -> bool:
     if place.is_file():
         return False
     files = _search(place, download=True)
-    return not files or any(is_unlabelled_idx(file) for file in files)
+    return not files or any(_is_unlabelled_idx(file) for file in files)
 
 
-def is_unlabelled_idx(file: Path) -> bool:
+def _is_unlabelled_idx(file: Path) -> bool:
     return not is_npz(file) and is_idx(file) and folders.labels_beside(file) is None
 
 
@@ -94,6 +95,8 @@ def _find(folder: Path, download: bool) -> list[Path]:
 def _read_sets(file: Path, need_labels: bool = False) -> list[Digits]:
     if is_npz(file):
         return read_npz(file)
+    if not is_idx(file):
+        return [read_table(file)]
     labels = folders.labels_beside(file)
     if need_labels and labels is None:
         raise FileNotFoundError(f"{file} has no file of labels (…-labels-idx1-ubyte) beside it")
