@@ -16,6 +16,7 @@ from engine.op import BUILT_IN, NUMBERS, Op
 from engine.tracing import recorders
 
 births = count()
+comparisons = [0]  # lets a Watch tell lists of equal Values from lists of the same Values
 _new = object.__new__
 _PAIRS = (ops.ADD, ops.SUB, ops.MUL, ops.DIV)
 _CLOSURES = {op: (pair_closure if op in _PAIRS else closure)(op) for op in BUILT_IN.values()}
@@ -82,6 +83,7 @@ def _comparison(op: Op, flipped: bool = False) -> Callable[[Any, Any], Any]:
     general = infix(op, flipped)
 
     def method(self: Value, other: Any) -> Any:
+        comparisons[0] += 1
         if tracing.is_tracing() or not isinstance(other, (Value, *NUMBERS)):
             return general(self, other)
         x, y = self._data, other._data if isinstance(other, Value) else float(other)
