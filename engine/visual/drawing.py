@@ -1,0 +1,197 @@
+"""draw: the graph as boxes that hold data and gradients, joined by local derivatives."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from engine.value import Value
+from engine.visual.folding import Arrow, Diagram, fold
+from engine.visual.graph import Graph, kind
+from engine.visual.groups import Group
+from engine.visual.picture import Picture
+from engine.visual.text import counted, figure, in_dot
+
+MOST_EDGES = 4_000_000
+FONT = "Helvetica,Arial,sans-serif"
+INK, MUTED, LINE = "#1f2328", "#59636e", "#8c959f"
+# (ink, fill). Blue and orange stay apart under each common kind of colour blindness.
+POSITIVE, NEGATIVE = ("#0063a3", "#dcecf9"), ("#b34700", "#fde5cf")
+ZERO, UNKNOWN, BROKEN = (MUTED, "#eceef0"), (MUTED, "#ffffff"), ("#000000", "#ffe83d")
+_SHAPES = {
+    "result": {"style": "filled,rounded"},
+    "input": {},
+    "parameter": {"peripheries": "2"},
+    "constant": {"style": "filled,dashed", "margin": "0.1,0.04"},
+}
+
+Gradient = Callable[[Value], float | None]
+
+
+def draw(y: Value, *, max_nodes: int = 60, direction: str = "LR") -> Picture:
+    """Draw the graph behind `y`, folded if it has more than `max_nodes` nodes.
+
+    `direction` is the way of the forward pass: "LR" for left to right, or "TB", "RL" or "BT".
+    """
+    if not isinstance(max_nodes, int) or max_nodes < 1:
+        raise ValueError(f"max_nodes must be a whole number from 1 up, not {max_nodes!r}")
+    graph = Graph(y, "draw", MOST_EDGES)
+    return picture(graph, fold(graph, max_nodes), graph.grad, direction)
+
+
+def colours(x: float | None) -> tuple[str, str]:
+    """Return the ink and the fill for a number's sign."""
+    if x is None or not math.isfinite(x):
+        return UNKNOWN if x is None else BROKEN
+    return POSITIVE if x > 0 else NEGATIVE if x < 0 else ZERO
+
+
+def picture(graph: Graph, diagram: Diagram, grad: Gradient, direction: str) -> Picture:
+    """Draw a diagram. Box k has the id `box{k}` and arrow k the id `arrow{k}`."""
+    if direction not in ("LR", "TB", "RL", "BT"):
+        raise ValueError(f'direction must be "LR", "TB", "RL" or "BT", not {direction!r}')
+    font = {"fontname": FONT, "fontcolor": INK, "color": LINE}
+    gap = "0.9" if diagram.folded_by == "neuron" else "0.25"  # room for all-to-all arrows
+    drawing = Picture(
+        "gradwalk",
+        format="svg",
+        graph_attr={"rankdir": direction, "bgcolor": "white", "pad": "0.2", "ranksep": gap},
+        node_attr={"shape": "box", "style": "filled", "margin": "0.08,0.05", "width": "0"} | font,
+        edge_attr={"arrowsize": "0.7", "fontsize": "12", "penwidth": "1.3", "weight": "8"} | font,
+    )
+    # Once the root has a gradient, a node that has none was left out and is not still waiting.
+    absent = "not yet" if grad(graph.root) is None else "none"
+    ids = {box: f"box{k}" for k, box in enumerate(diagram.boxes)}
+    for box, name in ids.items():
+        if isinstance(box, Group):
+            looks = _group(graph, box, diagram.outputs[box], grad, absent)
+        else:
+            looks = _node(graph, box, grad(box), absent)
+        drawing.node(name, id=name, height="0", **looks)
+    slopes = cache(graph.slopes)
+    for k, arrow in enumerate(diagram.arrows):
+        looks = _arrow(graph, arrow, slopes)
+        drawing.edge(ids[arrow.source], ids[arrow.target], id=f"arrow{k}", **looks)
+    drawing.attr(label=_caption(graph, diagram), fontname=FONT, fontsize="11", fontcolor=MUTED)
+    return drawing
+
+
+def _text(text: str, colour: str = INK, size: int = 14, bold: bool = False) -> str:
+    inner = f"<b>{in_dot(text)} </b>" if bold else f"{in_dot(text)} "
+    return f'<font color="{colour}" point-size="{size}">{inner}</font>'
+
+
+def _card(title: str, detail: str, rows: Sequence[tuple[str, str, str]]) -> str:
+    """Lay out a title over rows of (heading, text, ink). The stepper rewrites the last two rows."""
+    lines = [_text(title, size=15, bold=True), *([_text(detail, MUTED, 12)] if detail else [])]
+    cells = [f'<td colspan="2">{line}</td>' for line in lines] + [
+        f'<td align="right">{_text(heading, MUTED, 12)}</td>'
+        f'<td align="left" width="64">{_text(text, ink, bold=True)}</td>'
+        for heading, text, ink in rows
+    ]
+    return _table(cells)
+
+
+def _stack(*lines: str) -> str:
+    return _table([f"<td>{line}</td>" for line in lines], spacing=2)
+
+
+def _table(rows: Sequence[str], spacing: int = 0) -> str:
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<<table border="0" cellspacing="{spacing}" cellpadding="1">{body}</table>>'
+
+
+def _paint(grad: float | None, broken: bool) -> dict[str, str]:
+    if broken:
+        return {"fillcolor": BROKEN[1], "color": BROKEN[0], "penwidth": "2.5"}
+    return {"fillcolor": colours(grad)[1]}
+
+
+def _node(graph: Graph, node: Value, grad: float | None, absent: str) -> dict[str, str]:
+    data, shape = graph.data[node], _SHAPES[kind(node)]
+    if kind(node) == "constant":
+        text = f"{graph.name(node)} = {figure(data)}" if node.label else figure(data)
+        return shape | _paint(None, not math.isfinite(data)) | {"label": f"<{_text(text, MUTED)}>"}
+    detail = kind(node) if node.op is None else f"= {graph.expression(node)}"
+    if figure(node._data) != figure(data):
+        detail += f", now {figure(node._data)}"
+    rows = [
+        ("data", graph.figure(node, data), INK),
+        ("grad", absent if grad is None else graph.figure(node, grad), colours(grad)[0]),
+    ]
+    broken = not (math.isfinite(data) and math.isfinite(grad or 0))
+    return shape | _paint(grad, broken) | {"label": _card(graph.name(node), detail, rows)}
+
+
+def _group(
+    graph: Graph, group: Group, outputs: Iterable[Value], grad: Gradient, absent: str
+) -> dict[str, str]:
+    def grads(nodes: Iterable[Value]) -> list[float]:
+        return [g for node in nodes if (g := grad(node)) is not None]
+
+    def row(heading: str, numbers: list[float]) -> tuple[str, str, str]:
+        return heading, _span(numbers) if numbers else absent, colours(_common_sign(numbers))[0]
+
+    data = [graph.data[node] for node in outputs]
+    rows = [("data", _span(data), INK)]
+    inside = [x for node in group.members if node.op is not None for x in node._saved] + data
+    sign = None
+    if kind(group.members[0]) != "constant":
+        leaving, of_weights = grads(outputs), grads(group.weights)
+        rows.append(row("grad", leaving))
+        if group.weights:
+            rows.append(row("weight grad", of_weights))
+        inside += of_weights + grads(group.members)
+        sign = _common_sign(leaving)
+    broken = not np.isfinite(inside).all()
+    weights = counted(len(group.weights), "parameter") if group.weights else ""
+    detail = "\n".join(filter(None, [group.detail, weights, "holds NaN or inf" * broken]))
+    return {"shape": "box3d", "label": _card(group.title, detail, rows)} | _paint(sign, broken)
+
+
+def _span(numbers: list[float]) -> str:
+    return " to ".join(dict.fromkeys([figure(np.min(numbers)), figure(np.max(numbers))]))
+
+
+def _common_sign(numbers: list[float]) -> float | None:
+    """Return a number with the sign that all share, zero if they differ, None for no numbers."""
+    if not numbers:
+        return None
+    low, high = float(np.min(numbers)), float(np.max(numbers))
+    return 0.0 if low < 0 < high else low or high
+
+
+def _arrow(
+    graph: Graph, arrow: Arrow, slopes: Callable[[Value], dict[int, float | None]]
+) -> dict[str, str]:
+    node, position = arrow.target, arrow.position
+    if isinstance(node, Group) or position is None:
+        if arrow.count == 1:
+            return {}
+        return {"label": _stack(_text(counted(arrow.count, "edge"), MUTED, 12)), "penwidth": "3"}
+    if position not in slopes(node):
+        return {"style": "dotted", "weight": "1"}
+    if (local := slopes(node)[position]) is None:
+        return {}
+    if kind(node.parents[position]) == "constant":
+        return {"label": _stack(_text(figure(local), MUTED, 11)), "style": "dashed", "weight": "1"}
+    ink, formula = colours(local)[0], graph.formula(node, position)
+    lines = [_text(figure(local), ink, bold=True)]
+    if formula not in (None, figure(local)):
+        lines.insert(0, _text(f"{formula} =", MUTED, 12))
+    width = "1.6" if math.isfinite(local) else "3"
+    return {"label": _stack(*lines), "color": ink, "penwidth": width}
+
+
+def _caption(graph: Graph, diagram: Diagram) -> str:
+    lines = [" "]
+    if diagram.folded_by:
+        hidden = len(graph.data) - sum(isinstance(box, Value) for box in diagram.boxes)
+        lines.append(
+            f"Folded by {diagram.folded_by}: {hidden:,} of {counted(len(graph.data), 'node')} "
+            "are inside the 3-D boxes. Raise max_nodes to see more."
+        )
+    signs = _text("positive,", POSITIVE[0], 11) + _text("negative", NEGATIVE[0], 11)
+    key = f"On each arrow: the local derivative. Colour is sign: {signs}"
+    return _stack(*lines, key)

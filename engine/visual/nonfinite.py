@@ -1,0 +1,121 @@
+"""first_nonfinite: the place where a NaN or an infinity first arose."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from math import isfinite
+from operator import attrgetter
+
+from engine.op import Op
+from engine.value import Value
+from engine.visual.graph import Graph, kind
+from engine.visual.steps import contributions
+from engine.visual.text import figure
+
+MOST_LABELS = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonFinite:
+    """Where a NaN or an infinity arose. Print it for the story."""
+
+    phase: str  # "forward" or "backward"
+    node: Value
+    op: Op | None  # None if a leaf held it from the start
+    inputs: tuple[float, ...]
+    value: float
+    parent: Value | None  # going backward, the parent whose gradient it became
+    labels: tuple[str, ...]  # the nearest before and after the node, and its own
+    message: str
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def first_nonfinite(y: Value) -> NonFinite | None:
+    """Find the first NaN or inf in the forward pass of `y`, or else in a backward pass from it.
+
+    >>> first_nonfinite((Value(2.0, label="x") - 2).log())
+    -inf arose in the forward pass, in log: out = log(v1) = log(0).
+    It comes from x.
+    """
+    graph = Graph(y, "first_nonfinite")
+    for node, data in graph.data.items():
+        if not isfinite(data) and node not in graph.hubs:
+            return _forward(graph, node, data)
+    return _first_backward(graph)
+
+
+def _first_backward(graph: Graph) -> NonFinite | None:
+    for node, position, upstream, share, total in contributions(graph):
+        if not isfinite(total):
+            parent = node.parents[position]
+            if kind(parent) != "constant" and parent not in graph.hubs:
+                return _backward(graph, node, position, upstream, share, total)
+    return None
+
+
+def _forward(graph: Graph, node: Value, data: float) -> NonFinite:
+    if node.op is None:
+        name = "a constant" if kind(node) == "constant" else f"the {kind(node)} {graph.name(node)}"
+        story = f"{figure(data)} was there before the forward pass, in {name}."
+    else:
+        story = f"{figure(data)} arose in the forward pass, in {_computation(graph, node)}."
+    report = _report(graph, "forward", node, data, None, story)
+    if not isfinite(result := graph.data[graph.root]):
+        return report
+    later = _first_backward(graph)
+    outcome = f"But {later}" if later else "So is every gradient."
+    ending = f"\nThe result, {figure(result)}, is finite all the same. {outcome}"
+    return replace(report, message=report.message + ending)
+
+
+def _backward(
+    graph: Graph, node: Value, position: int, upstream: float, share: float, total: float
+) -> NonFinite:
+    parent, local = node.parents[position], graph.slopes(node).get(position)
+    product = "" if local is None else f"upstream {figure(upstream)} × local {figure(local)} = "
+    formula = graph.formula(node, position)
+    story = (
+        f"{figure(total)} arose in the backward pass, in {_computation(graph, node)}.\n"
+        f"It sends {graph.name(parent)} {product}"
+        f"{figure(share)}{', which makes the total overflow' if isfinite(share) else ''}."
+        + (f" The local derivative is {formula}." if formula else "")
+    )
+    return _report(graph, "backward", node, float(total), parent, story)
+
+
+def _computation(graph: Graph, node: Value) -> str:
+    forms = graph.name(node), graph.expression(node), graph.expression(node, numbers=True)
+    return f"{node.op}: {' = '.join(dict.fromkeys(forms))}"
+
+
+def _report(
+    graph: Graph, phase: str, node: Value, value: float, parent: Value | None, story: str
+) -> NonFinite:
+    users = defaultdict(list)
+    for result in graph.results:
+        for used in result.parents:
+            users[used].append(result)
+    before = [graph.name(n) for n in _labelled(node, attrgetter("parents"))]
+    after = [graph.name(n) for n in _labelled(node, users.__getitem__)]
+    for verb, names in (("comes from", before), ("goes into", after)):
+        if names:
+            story += f"\nIt {verb} {', '.join(names)}."
+    own = [graph.name(node)] if node.label else []
+    inputs = () if node.op is None else tuple(node._saved[1:])
+    return NonFinite(phase, node, node.op, inputs, value, parent, (*before, *own, *after), story)
+
+
+def _labelled(start: Value, neighbours: Callable[[Value], Iterable[Value]]) -> list[Value]:
+    """List the nearest labelled nodes in one direction, without looking past any of them."""
+    queue, seen = [start], {start}
+    found: list[Value] = []
+    for node in queue:
+        for other in neighbours(node):
+            if other not in seen:
+                seen.add(other)
+                (found if other.label else queue).append(other)
+                if len(found) == MOST_LABELS:
+                    return found
+    return found
