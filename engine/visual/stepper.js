@@ -16,7 +16,7 @@ function stepper(script, { frames, style }) {
       <div class="sum"></div>
       <div class="note"></div>
     </div>
-    <div class="graph"></div>
+    <div class="picture"></div>
     <div class="steps"></div>`;
   const part = (selector) => root.querySelector(selector);
   const all = (selector) => root.querySelectorAll(selector);
@@ -26,7 +26,7 @@ function stepper(script, { frames, style }) {
   const svg = new DOMParser().parseFromString(source, "image/svg+xml").documentElement;
   svg.querySelectorAll("title").forEach((title) => title.remove());
   svg.style.minWidth = `${0.7 * svg.viewBox.baseVal.width}px`;
-  part(".graph").append(svg);
+  part(".picture").append(svg);
   part(".steps").append(host.querySelector("table").cloneNode(true));
   const rows = all("tbody tr");
   const firstRow = frames.length - rows.length;
@@ -79,7 +79,7 @@ function stepper(script, { frames, style }) {
     part("input").value = at;
     part(".back").ariaDisabled = at === 0;
     part(".next").ariaDisabled = at === frames.length - 1;
-    if (light.length) bringIntoView(part(".graph"), root.getElementById(light[0]));
+    if (light.length) bringIntoView(part(".picture"), root.getElementById(light[0]));
     if (row !== undefined) bringIntoView(part(".steps"), rows[row].cells[0]);
   }
 

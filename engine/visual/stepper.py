@@ -69,9 +69,11 @@ class _Film:
         cards: Frame = {}
         for node in self.graph.data:
             cards |= self._card(node, known=node.op is None)
+        leaves = [node for node in self.graph.data if kind(node) in ("input", "parameter")]
         return {
             "phase": "Start",
             "title": "Only the leaves are known",
+            "sum": [[figure(self.graph.data[leaf]), self.graph.name(leaf)] for leaf in leaves[:8]],
             "note": "Step with the buttons, the slider or the arrow keys.",
             "cards": cards,
         }
