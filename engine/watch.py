@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import lru_cache, partial
 from keyword import iskeyword
@@ -70,7 +70,7 @@ class Watch:
         )
         if found is ABSENT and not isinstance(inherited, FIELDS) and hasattr(owner, "__dict__"):
             self._note((id(owner), ".", name), what, "{1} not in {0}.__dict__", owner, name)
-        elif found is not ABSENT and direct and name.isidentifier() and not iskeyword(name):
+        elif found is not ABSENT and direct and _can_spell(name):
             self._keep((id(owner), ".", name), what, "{1}." + name, found, owner)
         else:
             self._keep((id(owner), ".", name), what, "stored({1}, {2})", found, owner, name)
@@ -80,10 +80,13 @@ class Watch:
         """Watch which class `owner` has."""
         self._keep((id(owner), "type"), f"the class of {what}", "type({1})", type(owner), owner)
 
-    def names(self, owner: Any, what: str = "an object") -> None:
-        """Watch which attributes `owner` has in its `__dict__`."""
-        test, names = "{0} == [*{1}.__dict__]", list(vars(owner))
-        self._note((id(owner), "names"), f"the set of attributes of {what}", test, names, owner)
+    def names(self, owner: Any, what: str = "an object", ignoring: Set[str] = frozenset()) -> None:
+        """Watch which attributes `owner` has in its `__dict__`, and in which order."""
+        exact = "{0} == [name for name in {1}.__dict__ if name not in {2}]"
+        names = [name for name in vars(owner) if name not in ignoring]
+        key, what = (id(owner), "names", len(ignoring)), f"the set of attributes of {what}"
+        quick = "{0} == [*{1}.__dict__] or " + exact
+        self._note(key, what, exact, names, owner, ignoring, quick=quick)
 
     def item(self, mapping: Mapping[Any, Any], key: Any, what: str = "an item") -> Any:
         """Watch and return `mapping[key]`, or ABSENT."""
@@ -248,6 +251,10 @@ def same(old: Any, new: Any) -> bool:
     if type(old) is not type(new) or not isinstance(old, SCALARS):
         return False
     return bool(old == new and old != 0) or repr(old) == repr(new)  # signed zeros, NaN
+
+
+def _can_spell(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
 def _identical(old: Sequence[Any], new: Sequence[Any]) -> bool:

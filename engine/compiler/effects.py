@@ -10,9 +10,8 @@ import io
 import random
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import partial
 from itertools import islice
 from types import FrameType, GeneratorType
 from typing import Any, TypeVar
@@ -21,7 +20,7 @@ from engine.compiler.captures import Captures
 from engine.compiler.origins import REPORTERS, library
 from engine.compiler.reads import VARIABLES, steps
 from engine.compiler.streams import Stream, advances, draws, streams
-from engine.tracing import TraceError, users_line
+from engine.tracing import TraceError, refusal, users_line
 from engine.watch import ABSENT, stored
 
 T = TypeVar("T")
@@ -64,9 +63,16 @@ def checked(captures: Captures, run: Callable[[], T]) -> T:
         package not in _PURE or (package in ("builtins", "numpy") and _IMPURE.fullmatch(name))
         for package, name in captures.borrowed
     )
-    result = _Calls(generators).over(run) if suspect or generators else run()
-    moved = [source for source in sources if source.moved()]
-    return _Lines(moved).over(run) if moved else result
+    first = partial(_Calls(generators).over, run) if suspect or generators else run
+    # An iterator may have nothing left for a second run.
+    iterators = [source for source in sources if hasattr(source.thing, "__next__")]
+    result = _Lines(iterators).over(first) if iterators else first()
+    if moved := [source for source in sources if source.moved()]:
+        result = _Lines(moved).over(run)
+    for source in moved:
+        if not source.shared:  # it is drawn from only now and then
+            raise refusal(source.problem)
+    return result
 
 
 class _Hook:
@@ -194,6 +200,7 @@ class _Lines(_Hook):
         self.sources = sources
         self.last: tuple[FrameType, int] | None = None
         self.place = users_line()
+        self.alone = False  # whether no other thread was there to draw
 
     def install(self) -> Callable[[], None]:
         before = sys.gettrace()
@@ -201,33 +208,25 @@ class _Lines(_Hook):
         return lambda: sys.settrace(before)
 
     def over(self, run: Callable[[], T]) -> T:
-        own = [source for source in self.sources if not source.shared]
         try:
-            if not own:
-                return super().over(run)
-            with suppress(Exception):  # an iterator may have run out: `place` is then where
-                super().over(run)
-            raise self.error or TraceError(f"{self.place} {own[0].problem}")
+            return super().over(run)
         finally:
-            self.last = None
+            self.last = None  # a frame, which leads back to this object
 
     def event(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "call" and (library(frame.f_globals) == "engine" or _excused(frame)):
             return None
+        was_alone, self.alone = self.alone, len(sys._current_frames()) == 1
         for source in self.sources:
-            if source.moved() and self.last and self.is_guilty(source, *self.last):
+            if source.moved() and (source.held or (was_alone and self.alone) or self.names(source)):
                 self.refuse(self.place, source.problem)
-        if event == "exception" and not all(source.shared for source in self.sources):
-            return None
         running = (frame.f_back if event == "return" else None) or frame
-        if event != "return" or library(running.f_globals) != "engine":
+        if library(running.f_globals) != "engine":
             self.last, self.place = (running, running.f_lasti), users_line(running)
         return self.event
 
-    def is_guilty(self, source: Stream, frame: FrameType, offset: int) -> bool:
-        """Another thread may have moved a global generator, unless this line names it."""
-        if source.held or threading.active_count() == 1:
-            return True
-        things = list(_operands(frame, offset))
+    def names(self, source: Stream) -> bool:
+        """Say whether the last line names a global generator. If not, another thread moved it."""
+        things = list(_operands(*self.last)) if self.last else []
         things += [getattr(x, "__self__", None) for x in things if callable(x)]
         return any(x is source.thing for x in things)

@@ -57,7 +57,7 @@ _PANDAS = (
     "_mask", "_pa_array", "_dtype", "obj",
 )  # fmt: skip
 _CLOSED = REPORTERS | {
-    "engine", "pandas", "random", "io", "_io", "os", "pathlib", "typing", "weakref", "tempfile",
+    "engine", "pandas", "random", "io", "_io", "os", "pathlib", "typing", "tempfile",
     "threading", "multiprocessing", "concurrent", "asyncio",
 }  # fmt: skip
 # Their classes leave the attributes of an instance to the user's own code.
@@ -68,7 +68,7 @@ def origin(thing: Any) -> tuple[str, str]:
     """Name a library's object, or its built-in function: ("time", "perf_counter")."""
     if type(thing) is BuiltinMethodType and isinstance(thing.__self__, ModuleType):
         return thing.__self__.__name__.partition(".")[0], thing.__name__
-    module = getattr(thing, "__module__", None) if _is_compiled(thing) else None
+    module = getattr(thing, "__module__", None) if _is_compiled(type(thing)) else None
     package = str(module or type(thing).__module__)
     name = "random" if package.startswith("numpy.random") else type(thing).__name__
     return package.partition(".")[0], thing.__name__ if module and name != "random" else name
@@ -89,7 +89,8 @@ def is_thread_local(kind: type) -> bool:
 
 def is_open(kind: type) -> bool:
     """Say whether to search the attributes of a library's object."""
-    if library_of_class(kind) in _CLOSED or kind is _CACHE or _is_numpy_random(kind):
+    wrapper = kind in (_CACHE, partial, np.ufunc, staticmethod, classmethod) or _is_compiled(kind)
+    if wrapper or library_of_class(kind) in _CLOSED or _is_numpy_random(kind):
         return False
     return bool(kind.__dictoffset__) or is_thread_local(kind) or hasattr(kind, "__slots__")
 
@@ -165,7 +166,7 @@ def parts(thing: Any, path: str, watch: Watch) -> Parts:
                 yield watch.attribute(thing, name, path), path
     elif issubclass(kind, _VIEWS) or _wraps_iterators(thing):
         yield from ((part, path) for part in gc.get_referents(thing) if not _is_own(part, thing))
-    elif kind is BuiltinMethodType or _is_compiled(thing):
+    elif kind is BuiltinMethodType or _is_compiled(kind):
         owner = getattr(thing, "__self__", None)
         if not isinstance(owner, ModuleType):
             yield owner, path
@@ -175,8 +176,8 @@ def _is_own(part: Any, thing: Any) -> bool:
     return part is type(thing) or part is getattr(thing, "__dict__", None)
 
 
-def _is_compiled(thing: Any) -> bool:
-    return type(thing).__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher")
+def _is_compiled(kind: type) -> bool:
+    return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher")
 
 
 def _is_numpy_random(kind: type) -> bool:

@@ -39,6 +39,11 @@ def library_of_class(kind: type) -> str | None:
     return library(namespace)
 
 
+def is_nn(module: Any) -> bool:
+    """Say whether a module's name is in `nn`, whose code is read like the user's."""
+    return str(module).partition(".")[0] == "nn"
+
+
 def is_library_name(module: str) -> bool:
     """Say whether a module, loaded or not, is known by its name to be a library."""
     package = module.partition(".")[0]
@@ -50,7 +55,7 @@ def _library(module: str, file: str) -> str | None:
     package = module.partition(".")[0]
     if file.startswith(_ENGINE):
         return "engine"
-    if package in ("__main__", "nn"):
+    if package == "__main__" or is_nn(module):
         return None
     if {"site-packages", "dist-packages"}.intersection(Path(file).parts):
         return package if package in _KNOWN or _is_large(package) else None

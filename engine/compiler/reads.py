@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class Reads:
     variables: Uses = field(default_factory=lambda: defaultdict(set))  # locals and closure cells
     attributes: Uses = field(default_factory=lambda: defaultdict(set))
     optional: set[str] = field(default_factory=set)  # attributes that it can do without
+    stores: set[str] = field(default_factory=set)  # attributes that it assigns
     imports: set[str] = field(default_factory=set)  # relative ones start with dots
     any_attribute: bool = False
     any_variable: bool = False
@@ -64,9 +66,10 @@ _ADDERS = {"append", "appendleft", "extend", "insert", "add", "update", "clear"}
 _BY_NAME = {"getattr", "hasattr"}
 _ANY_ATTRIBUTE = {
     "vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "asdict",
-    "astuple", "getmembers", "getattr_static", "dumps", "eval", "exec",
+    "astuple", "getmembers", "getattr_static", "__getstate__", "dumps", "eval", "exec",
 }  # fmt: skip
 _ANY_VARIABLE = {"globals", "locals", "eval", "exec", "__globals__", "f_globals"}
+_CATCHERS = {"AttributeError", "Exception", "BaseException"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
 _LOOKAHEAD = 100
 
@@ -107,8 +110,9 @@ def reads(code: CodeType) -> Reads:
 def _scan(code: CodeType, found: Reads) -> None:
     program = steps(code)
     cells = {*code.co_cellvars, *code.co_freevars}
-    catches = any(step.op == "PUSH_EXC_INFO" for step in program)
-    echoes = set() if catches else set(_echoes(program))
+    handlers = [b.op for a, b in pairwise(program) if a.op == "PUSH_EXC_INFO"]
+    catches = "POP_TOP" in handlers or not _CATCHERS.isdisjoint(code.co_names)
+    echoes = set() if handlers else set(_echoes(program))
     for k, (op, arg, *_) in enumerate(program):
         if op == "LOAD_GLOBAL":
             found.globals[arg].add(_use(program, k))
@@ -118,6 +122,8 @@ def _scan(code: CodeType, found: Reads) -> None:
             found.attributes[arg].add(_use(program, k))
             if catches or op == "IMPORT_FROM":
                 found.optional.add(arg)
+        elif op == "STORE_ATTR":
+            found.stores.add(arg)
         elif op == "IMPORT_NAME":
             found.imports.add("." * program[k - 2].arg + arg)
         elif op == "MATCH_CLASS":
@@ -139,11 +145,7 @@ def _scan_reflection(code: CodeType, k: int, found: Reads) -> None:
         else:
             found.attributes[attribute].add(READ)
             found.optional.add(attribute)
-    if name in ("type", "__class__"):
-        end = k + 2 if name == "type" else k
-        following = [step.op for step in program[end + 1 : end + 3]]
-        found.constructs |= not {"LOAD_ATTR", "IS_OP"}.intersection(following)
-    found.constructs |= name == "replace"
+    found.constructs |= name in ("type", "__class__", "replace")
     if op != "LOAD_GLOBAL" and name in ("eval", "exec", "dir"):
         return  # someone's method, such as model.eval()
     found.any_attribute |= name in _ANY_ATTRIBUTE
@@ -201,7 +203,7 @@ def _use(program: list[Step], k: int) -> Use:
                 break
             keys.append(program[k + 1].arg)
             k = end
-        elif above == 0 and (op, arg) == ("LOAD_ATTR", "get"):
+        elif above == 0 and program[end][:3] == ("LOAD_ATTR", "get", 1):  # about to be called
             key = _literal(program, end + 1)
             return Use((*keys, key) if key else tuple(keys))
         elif above == 0 and op == "LOAD_ATTR":

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from operator import length_hint
+from types import GeneratorType
 from typing import Any
 
 
@@ -62,13 +63,15 @@ def streams(captured: Iterable[tuple[Any, str]]) -> list[Stream]:
             found.append(Stream(thing, advances(name)))
         else:
             found.append(Stream(thing, draws(f"the generator `{name}`")))
-    return found
+    return [stream for stream in found if stream.position is not None]
 
 
 def _position(thing: Any) -> Any:
     """Return something that compares equal for as long as `thing` stays where it is."""
     if isinstance(thing, random.Random):
         return None if isinstance(thing, random.SystemRandom) else random.Random.getstate(thing)
+    if isinstance(thing, GeneratorType):
+        return None  # it shows no position, but can be seen to run
     if isinstance(thing, io.IOBase):
         return _place_in_file(thing)
     if not hasattr(thing, "__next__"):
@@ -101,4 +104,6 @@ def _outline(state: Any) -> Any:
     """Make what an iterator would pickle safe to compare: its counters, and which objects."""
     if type(state) is tuple:
         return [_outline(part) for part in state]
+    if hasattr(type(state), "__length_hint__"):
+        return length_hint(state)
     return state if isinstance(state, (int, float)) else id(state)
