@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 import array
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
-from contextlib import suppress
-from functools import lru_cache, partial
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from functools import partial
 from keyword import iskeyword
-from numbers import Number
-from operator import is_
-from types import CellType, GetSetDescriptorType, MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from types import CellType, ModuleType
+from typing import Any
 
 import numpy as np
 
+from engine.facts import (
+    ABSENT,
+    FIELDS,
+    SCALARS,
+    Fact,
+    compile_checker,
+    first_broken,
+    from_class,
+    inside,
+    recheck_leaves,
+    stored,
+)
 from engine.leaves import Leaves
-from engine.value import Value, comparisons
+from engine.value import Value
 
-ABSENT: Any = object()
-SCALARS = (float, int, str, bytes, np.number, np.bool_, Number)
 CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
-FIELDS = (MemberDescriptorType, GetSetDescriptorType)  # slots, and their like in built-in types
 
 _SHORT = 8  # a list up to this long is tested entry by entry
-_UNROLLED = 200  # more tests of one form than this become a loop, which compiles sooner
 _COPIED = 2048  # bytes up to which copying an array beats asking for its buffer
 _STRICT = (object.__eq__, str.__eq__)  # with these, what is equal will do
 _PLAIN_LOOKUPS = [vars(kind)["__getattribute__"] for kind in (object, ModuleType, list, dict)]
-
-
-class _Fact(NamedTuple):
-    """Something that was true: Python expressions over `operands`, which they call {0}, {1}..."""
-
-    what: str
-    operands: tuple[Any, ...]
-    exact: str
-    quick: str  # to be trusted only if it compared no two Values
 
 
 class Watch:
@@ -54,8 +50,8 @@ class Watch:
     """
 
     def __init__(self) -> None:
-        self._facts: dict[Hashable, _Fact] = {}
-        self._leaves: dict[int, _Fact] = {}
+        self._facts: dict[Hashable, Fact] = {}
+        self._leaves: dict[int, Fact] = {}
         self._edits = Leaves.edits[0]
 
     def attribute(self, owner: Any, name: str, what: str = "an attribute") -> Any:
@@ -113,7 +109,7 @@ class Watch:
         """
         if isinstance(container, Leaves):
             operands = (list(container), container)
-            fact = _Fact(what, operands, "identical({0}, {1})", "{0} == {1}")
+            fact = Fact(what, operands, "identical({0}, {1})", "{0} == {1}")
             self._leaves.setdefault(id(container), fact)
             return ()
         if isinstance(container, np.ndarray):
@@ -140,19 +136,19 @@ class Watch:
         facts = list(self._facts.values())
         if self._leaves:
             seen = [self._edits]
-            again = partial(_recheck, list(self._leaves.values()), seen)
+            again = partial(recheck_leaves, list(self._leaves.values()), seen)
             test = "{0}[0] == {1}[0] or {2}()"
-            facts.append(_Fact("", (Leaves.edits, seen, again), test, test))
-        return _compile(facts)
+            facts.append(Fact("", (Leaves.edits, seen, again), test, test))
+        return compile_checker(facts)
 
     def change(self) -> str | None:
         """Describe the first change, or return None if there is none."""
-        fact = _broken([*self._facts.values(), *self._leaves.values()])
+        fact = first_broken([*self._facts.values(), *self._leaves.values()])
         return f"{fact.what} changed" if fact else None
 
     def _note(self, key: Hashable, what: str, test: str, *operands: Any, quick: str = "") -> None:
         if key not in self._facts:
-            self._facts[key] = _Fact(what, operands, test, quick or test)
+            self._facts[key] = Fact(what, operands, test, quick or test)
 
     def _keep(self, key: Hashable, what: str, source: str, found: Any, *operands: Any) -> None:
         test = source + " is {0}"
@@ -217,48 +213,8 @@ class Watch:
         return enumerate(np.asarray(live).flat)
 
 
-def from_class(kind: type, name: str) -> Any:
-    """Return what a class or its bases define as `name`, unbound, or ABSENT."""
-    for base in kind.__mro__:
-        if name in vars(base):
-            return vars(base)[name]
-    return ABSENT
-
-
-def stored(owner: Any, name: str) -> Any:
-    """Return what `owner` keeps as `name` in a slot or its `__dict__`, or ABSENT."""
-    try:
-        field = from_class(type(owner), name)
-        if isinstance(field, FIELDS):
-            return field.__get__(owner)
-        return dict.get(vars(owner), name, ABSENT)
-    except (AttributeError, TypeError):
-        return ABSENT
-
-
-def inside(cell: CellType) -> Any:
-    """Return a cell's contents, or ABSENT."""
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
-
-
-def same(old: Any, new: Any) -> bool:
-    """Say whether two things are one, or are numbers or strings that nothing could tell apart."""
-    if old is new:
-        return True
-    if type(old) is not type(new) or not isinstance(old, SCALARS):
-        return False
-    return bool(old == new and old != 0) or repr(old) == repr(new)  # signed zeros, NaN
-
-
 def _can_spell(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not iskeyword(name)
-
-
-def _identical(old: Sequence[Any], new: Sequence[Any]) -> bool:
-    return len(old) == len(new) and (all(map(is_, old, new)) or all(map(same, old, new)))
 
 
 def _only_values(kinds: Iterable[type]) -> bool:
@@ -276,71 +232,3 @@ def _table(entries: list[Any], kinds: set[type], depth: int = 3) -> list[Any] | 
             if copy[k] is None:
                 return None
     return copy
-
-
-def _same_table(old: Any, new: Any) -> bool:
-    if type(old) is not list or not isinstance(new, list):
-        return old is new
-    return len(old) == len(new) and (all(map(is_, old, new)) or all(map(_same_table, old, new)))
-
-
-_VOCABULARY = {
-    "ABSENT": ABSENT, "asarray": np.asarray, "comparisons": comparisons, "deque": deque,
-    "identical": _identical, "inside": inside, "same": same, "same_table": _same_table,
-    "stored": stored,
-}  # fmt: skip
-
-
-@lru_cache(maxsize=1024)
-def _function(test: str, count: int) -> Any:
-    names = [f"x{k}" for k in range(count)]
-    return eval(f"lambda {', '.join(names)}: {test.format(*names)}", dict(_VOCABULARY))
-
-
-def _broken(facts: Iterable[_Fact]) -> _Fact | None:
-    for fact in facts:
-        with suppress(Exception):  # what was there has gone
-            if _function(fact.exact, len(fact.operands))(*fact.operands):
-                continue
-        return fact
-    return None
-
-
-def _recheck(facts: list[_Fact], seen: list[int]) -> bool:
-    """Some Leaves were edited. If ours were not, accept the new count of edits."""
-    edits, before = Leaves.edits[0], comparisons[0]
-    if any(saved != live for saved, live in (fact.operands for fact in facts)):
-        return False
-    if comparisons[0] != before and _broken(facts):
-        return False
-    seen[0] = edits
-    return True
-
-
-def _compile(facts: list[_Fact]) -> Callable[[], bool]:
-    """Write the quick tests out as one function, whose globals are their operands."""
-    namespace: dict[str, Any] = {**_VOCABULARY, "broken": partial(_broken, facts)}
-    forms = defaultdict(list)
-    for fact in facts:
-        forms[fact.quick].append(fact.operands)
-
-    def named(operand: Any) -> str:
-        namespace[name := f"v{id(operand):x}"] = operand
-        return name
-
-    lines = []
-    for test, rows in forms.items():
-        if len(rows) > _UNROLLED:
-            names = [f"x{k}" for k in range(len(rows[0]))]
-            lines.append(f"for {', '.join(names)} in {named(rows)}:")
-            lines.append(f"  if not ({test.format(*names)}): return False")
-        else:
-            lines += [f"if not ({test.format(*map(named, row))}): return False" for row in rows]
-    verdict = "True"
-    if any(fact.quick != fact.exact for fact in facts):
-        lines.insert(0, "before = comparisons[0]")
-        verdict = "comparisons[0] == before or not broken()"
-    body = "\n  ".join([*lines, f"return {verdict}"])
-    exec(f"def unchanged():\n try:\n  {body}\n except Exception: return not broken()", namespace)
-    checker: Callable[[], bool] = namespace.pop("unchanged")  # left in, it would be a cycle
-    return checker

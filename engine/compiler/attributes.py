@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import partial
 from types import FunctionType, ModuleType, NoneType
@@ -14,8 +14,10 @@ from engine.compiler import foreign
 from engine.compiler.origins import is_nn, library, library_of_class
 from engine.compiler.reads import READ, Reads, Use, Uses
 from engine.derivatives import Params
+from engine.facts import ABSENT, FIELDS, from_class, stored
+from engine.storage import Parameter
 from engine.value import Value
-from engine.watch import ABSENT, CONTAINERS, FIELDS, Watch, from_class, stored
+from engine.watch import CONTAINERS, Watch
 
 ATOMS = {float, int, bool, complex, str, bytes, NoneType, range, object}
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
@@ -42,7 +44,12 @@ class Class:
             if isinstance(x, FIELDS) and not is_special(name)
         }
         self.has_dict = bool(kind.__dictoffset__) or foreign.is_thread_local(kind)
-        self.overridable = {name for name in self.names if not _intercepts(from_class(kind, name))}
+        self.overridable = {
+            name
+            for name in self.names
+            if not (is_special(name) or _intercepts(from_class(kind, name)))
+        }
+        self.plain = len(self.own) == len(kind.__mro__) - 1  # built on nothing but `object`
         self.open = foreign.is_open(kind)
         self.reads_itself = foreign.reads_itself(kind)
         self.ours = any(is_nn(base.__module__) for base in self.own)
@@ -58,9 +65,11 @@ class Attributes:
         self.uses: Uses = defaultdict(set)
         self.optional: set[str] = set()
         self.stores: set[str] = set()
+        self.written: set[str] = set()  # assigned or added to, by the user's code
         self.any_attribute = False
         self.seeks_leaves = False  # whether `nn` looks through the attributes of its objects
         self.news: set[str] = set()  # names that the searched owners have yet to be searched for
+        self.missed: dict[tuple[type, bool], list[str]] = {}
         self.searched = self.swept = 0
         self.found: list[tuple[Any, set[Use], str]] = []
 
@@ -101,6 +110,8 @@ class Attributes:
         if ours:
             self.seeks_leaves |= code.any_attribute
             return
+        self.written |= code.stores
+        self.written.update(k for k, uses in code.attributes.items() if any(x.writes for x in uses))
         if code.any_attribute and not self.any_attribute:
             self.any_attribute, self.searched = True, 0
         for name in _CONSTRUCTORS * code.constructs + ("__eq__",) * code.compares:
@@ -108,7 +119,7 @@ class Attributes:
 
     def search(self) -> list[tuple[Any, set[Use], str]]:
         """Watch more attributes, and return each with its uses and path. None are left if empty."""
-        news, self.news = self.news, set()
+        news, self.news, self.missed = self.news, set(), {}
         for owner, path in self.owners[: self.searched] if news else ():
             self._search(owner, path, news)
         while self.searched < len(self.owners):
@@ -127,7 +138,8 @@ class Attributes:
 
     def _take_from_class(self, kind: type, name: str, uses: set[Use]) -> None:
         for base in self.classes[kind].own:  # every one, as super() may reach past the first
-            self._take(base, name, uses, base.__name__)
+            if not (name in _CONSTRUCTORS and is_nn(base.__module__)):  # which read no state
+                self._take(base, name, uses, base.__name__)
 
     def _search(self, owner: Any, path: str, news: set[str] | None) -> None:
         kind = type(owner)
@@ -138,20 +150,36 @@ class Attributes:
         if issubclass(kind, ModuleType) and (package := library(namespace)):
             return self._search_library(owner, package, news)
         everything = self.any_attribute or about.reads_itself
+        everything &= not (kind is ModuleType and is_nn(owner.__name__))  # nothing there but code
+        wanted = self.uses.keys() if news is None else news
         names = {*namespace, *about.slots}
-        if about.has_dict and kind is not FunctionType:
-            if everything:
-                self.watch.names(owner, path)
-            names.update(about.overridable, self.uses if "__getattr__" in about.names else ())
-        names |= self.optional if about.has_dict else set()
-        for name in sorted(names if news is None else names & news, key=str):
-            present = name in namespace or name in about.slots
-            if is_special(name) and not (present and name in (*self.uses, "__getattr__")):
-                continue
-            implied = present and (everything or name == "__getattr__")
-            uses = inputs(stored(owner, name), self.uses.get(name), implied)
-            if uses and (present or not _intercepts(from_class(kind, name))):
+        if not (everything and news is None):
+            names = {name for name in names if name in wanted or name == "__getattr__"}
+        for name in sorted(names, key=str):
+            implied = name == "__getattr__" or (everything and not is_special(name))
+            if uses := inputs(stored(owner, name), self.uses.get(name), implied):
                 self._take(owner, name, uses, path)
+        if about.has_dict:
+            if everything and kind is not FunctionType:
+                self.watch.names(owner, path)
+            for name in self._missed(kind, news):
+                if name not in namespace:
+                    self._take(owner, name, {READ}, path)
+
+    def _missed(self, kind: type, news: set[str] | None) -> list[str]:
+        """List the names that would matter if an instance came to have them."""
+        if (key := (kind, news is None)) not in self.missed:
+            about = self.classes[kind]
+            names = set(self.uses if news is None else news)
+            if "__getattr__" not in about.names:
+                names &= about.overridable | self.optional
+            self.missed[key] = [
+                name
+                for name in sorted(names)
+                if not (is_special(name) or _intercepts(inherited := from_class(kind, name)))
+                and inputs(inherited, self.uses.get(name), implied=False)
+            ]
+        return self.missed[key]
 
     def _search_class(self, kind: type, news: set[str] | None) -> None:
         about = self.classes[kind]
@@ -183,9 +211,9 @@ class Attributes:
         about = self.classes.get(type(owner))
         if not (about and about.ours):
             return
-        written = self.stores | {k for k, uses in self.uses.items() if all(x.writes for x in uses)}
-        self.watch.names(owner, path, ignoring=written)
-        for name in sorted({*vars(owner), *about.slots} - written):
+        logs = {name for name in self.written if not _holds_leaves(stored(owner, name))}
+        self.watch.names(owner, path, ignoring=logs)
+        for name in sorted({*vars(owner), *about.slots} - logs):
             if type(stored(owner, name)) not in ATOMS:
                 self._take(owner, name, {READ}, path)
             elif name not in self.uses:
@@ -213,6 +241,24 @@ def _is_log(thing: Any, keys: tuple[Any, ...]) -> bool:
     kind = type(thing)
     plain = kind in ATOMS or issubclass(kind, (*CONTAINERS, tuple, np.number, Value))
     return plain and library_of_class(kind) is not None
+
+
+def _holds_leaves(thing: Any) -> bool:
+    """Say whether `thing` has parameters in it, as opposed to results that were put aside."""
+    pending, seen = [thing], set()
+    while pending:
+        kind = type(thing := pending.pop())
+        if kind in (Value, Parameter) and thing.op is None:
+            return True
+        if any(is_nn(base.__module__) for base in kind.__mro__):
+            return True
+        if id(thing) not in seen:
+            seen.add(id(thing))
+            if isinstance(thing, np.ndarray):
+                pending += thing.flat if thing.dtype == object else ()
+            elif isinstance(thing, (list, tuple, deque, dict)):
+                pending += thing.values() if isinstance(thing, dict) else thing
+    return False
 
 
 def _intercepts(thing: Any) -> bool:

@@ -21,8 +21,9 @@ from engine.compiler.attributes import ATOMS, Attributes, inputs, is_special
 from engine.compiler.origins import is_library_name, is_nn, library
 from engine.compiler.reads import Reads, Use, reads
 from engine.derivatives import Params
+from engine.facts import ABSENT, inside
 from engine.value import Value
-from engine.watch import ABSENT, CONTAINERS, Watch, inside
+from engine.watch import CONTAINERS, Watch
 
 
 class Captures:
@@ -95,6 +96,12 @@ class _Search:
     def visit_object(self, thing: Any, path: str) -> None:
         kind = type(thing)
         about = self.attributes.about(kind)
+        if not about.library:
+            self.watch.kind(thing, path)
+        if about.own or about.open:
+            self.attributes.add(thing, path)
+        if about.plain and not about.library:
+            return
         if issubclass(kind, CONTAINERS):
             for key, entry in self.watch.contents(thing, path):
                 self.reach(entry, f"{path}[{key if type(key) in ATOMS else ...!r}]")
@@ -106,16 +113,12 @@ class _Search:
             self.streams.append((thing, path))
         if about.library:
             self.borrowed.add(foreign.origin(thing))
-        else:
-            self.watch.kind(thing, path)
         for part, where in foreign.parts(thing, path, self.watch):
             self.reach(part, where)
         if foreign.reads_by_name(thing):
             self.attributes.absorb(Reads(any_attribute=True))
         if kind is classmethod:
             self.attributes.absorb(Reads(constructs=True))
-        if about.own or about.open:
-            self.attributes.add(thing, path)
 
     def visit_function(self, function: FunctionType, path: str) -> None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))

@@ -20,8 +20,8 @@ from engine.compiler.captures import Captures
 from engine.compiler.origins import REPORTERS, library
 from engine.compiler.reads import VARIABLES, steps
 from engine.compiler.streams import Stream, advances, draws, streams
+from engine.facts import ABSENT, stored
 from engine.tracing import TraceError, refusal, users_line
-from engine.watch import ABSENT, stored
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ _PURE = REPORTERS | {
     "engine", "builtins", "numpy", "math", "cmath", "operator", "_operator", "functools",
     "itertools", "collections", "_collections", "typing", "types", "dataclasses", "enum", "abc",
     "numbers", "fractions", "decimal", "copy", "contextlib", "bisect", "heapq", "array",
+    "_contextvars", "weakref",
 }  # fmt: skip
 _IMPURE = re.compile(r"open|input|eval|exec|random|load.*|fromfile|genfromtxt|fromregex|memmap")
 _CLOCKS = re.compile(
@@ -36,6 +37,7 @@ _CLOCKS = re.compile(
     r"|time\.(localtime|gmtime|ctime|asctime|strftime)|\w+\.(now|utcnow|today)|(posix|nt)\.times"
 )
 _ENTROPY = re.compile(r"(posix|nt)\.(urandom|getrandom)|_uuid\..*")
+_TORCH = re.compile(r"torch\..*\.(rand\w*|normal|bernoulli|multinomial|poisson)")
 _FILES = re.compile(r"(posix|nt)\.(read|listdir|scandir)|numpy.*\.fromfile")
 _WRITING = re.compile(r"[bt]?[wax][bt+]*")
 
@@ -148,6 +150,8 @@ def _offence(called: Any, frame: FrameType) -> str:
         return "" if writes else _INPUT.format("a file")
     if _FILES.fullmatch(name):
         return _INPUT.format("a file")
+    if _TORCH.fullmatch(name):
+        return draws("`torch`")
     if _ENTROPY.fullmatch(name):
         return "" if _seeds_random_state(frame.f_back) else _UNSEEDED
     return _CLOCK if _CLOCKS.fullmatch(name) and not isinstance(owner, dict) else ""
