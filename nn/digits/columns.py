@@ -37,10 +37,12 @@ def undo_renaming(cells: list[str]) -> list[str] | None:
     restored = []
     for cell in cells:
         stem, _, repeat = cell.rpartition(".")
-        restored.append(stem if seen[stem] and repeat == str(seen[stem]) else cell)
+        # Excel then shortens 0.10 to 0.1.
+        again = stem and seen[stem] and repeat.rstrip("0") == str(seen[stem]).rstrip("0")
+        restored.append(stem if again else cell)
         seen[restored[-1]] += 1
-    renamed = len(set(cells)) == len(cells) > 2 * len(seen)
-    return restored if renamed else None
+    renamed = sum(old != new for old, new in zip(cells, restored, strict=True))
+    return restored if 2 * renamed > len(cells) else None
 
 
 def from_rows(rows: list[list[str]]) -> Columns:

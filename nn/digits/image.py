@@ -11,11 +11,12 @@ import numpy as np
 from nn.digits.files import reading
 from nn.digits.form import PIXELS, SIDE, Pixels
 from nn.digits.ink import find_ink
-from nn.digits.morphology import Array, bounds, thicken
+from nn.digits.morphology import Array, bounds, stroke_width, thicken
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+ORIENTATION = 0x0112
 WORKING_SIDE = 1024
 BOX = 20  # MNIST fits each digit into a square of this side
 STROKE = 2.2  # and this is how wide its strokes are, in those pixels
@@ -40,6 +41,9 @@ def _decode(stream: IO[bytes]) -> Image:
         picture = Image.open(stream, formats=["PNG", "JPEG"])
         picture.draft("L", (WORKING_SIDE, WORKING_SIDE))
         picture.load()
+        exif = picture.getexif()
+        for tag in set(exif) - {ORIENTATION}:  # a faulty tag would fail when written back
+            del exif[tag]
         ImageOps.exif_transpose(picture, in_place=True)
     except UnidentifiedImageError:
         raise ValueError("it is not a PNG or JPEG picture") from None
@@ -78,9 +82,7 @@ def _fitted(ink: Array) -> Array:
     """Scale the digit to fit the box, with thin strokes widened to MNIST's."""
     ink = ink[bounds(ink)]
     ink = _resized(ink, min(8, -(-10 * BOX // max(ink.shape))) * max(ink.shape))
-    edges = np.hypot(*np.gradient(np.pad(ink, 2))).sum()
-    width, wanted = 2 * ink.sum() / edges, STROKE / BOX
-    lacking = (wanted * max(ink.shape) - width) / (1 - wanted)
+    lacking = (STROKE * max(ink.shape) - BOX * stroke_width(ink)) / (BOX - STROKE)
     ink = thicken(ink, round(lacking / 2))
     small = _resized(ink[bounds(ink > 0.2 * ink.max())], BOX)
     return np.asarray(np.clip(small / np.quantile(small[small > 0], 0.9), 0, 1))

@@ -16,9 +16,29 @@ def find_ink(grey: Array) -> Array:
         digit = _in_close_up(grey)
     else:
         digit = _on_paper(1 - grey if (contrast**3).sum() > 0 else grey)
-    if not digit.any():
-        raise ValueError("it is blank: no stroke stands out from the background")
+    if _is_solid(digit, 0.33) or (border(digit).any() and _span(digit) < 0.9):
+        # That may be a shadow, or a whole sheet on a table, with the pen's line yet to be found.
+        others = (_on_paper(tones) for tones in (grey, 1 - grey))
+        digit = next(filter(_is_pen_line, others), digit)
+    if _is_solid(digit, 0.5):
+        raise ValueError("it shows no digit: no stroke stands out from the background")
     return digit
+
+
+def _span(digit: Array) -> float:
+    """Return the digit's longer side as a share of the picture's."""
+    return float(max(digit[bounds(digit)].shape) / max(digit.shape)) if digit.any() else 0.0
+
+
+def _is_solid(digit: Array, share: float) -> bool:
+    """Say whether there are no strokes, or a filled square with `share` of the digit's size."""
+    radius = round(share * _span(digit) * max(digit.shape) / 2)
+    return not digit.any() or not brightest_nearby(np.pad(digit, radius) < 0.3, radius).all()
+
+
+def _is_pen_line(digit: Array) -> bool:
+    long = _span(digit) > max(0.08, 16 / max(digit.shape))
+    return long and not border(digit).any() and not _is_solid(digit, 0.25)
 
 
 def _local_contrast(grey: Array) -> Array:
@@ -42,7 +62,7 @@ def _on_paper(grey: Array) -> Array:
     radius = max(grey.shape) // 6 + 1
     darkness = _darkness(grey, close(np.pad(grey, 2 * radius, "edge"), radius))
     digit = _digit(_without_ruled_lines(darkness))
-    if digit.any() and max(digit[bounds(digit)].shape) < 0.75 * max(grey.shape):
+    if _span(digit) < 0.75:
         return digit
     # The picture is cropped to the digit, so what is dark at its edge is no table or shadow.
     return _digit(_darkness(grey, close(np.pad(grey, 2 * radius, "symmetric"), radius)))
@@ -52,12 +72,20 @@ def _darkness(grey: Array, paper: Array) -> Array:
     """Return the share of the light that is missing, less what the paper's grain explains."""
     missing = (paper - grey) / (paper + 0.25)
     low, usual = np.quantile(missing, [0.05, 0.25])
-    return np.asarray(np.maximum(missing - usual - 3 * (usual - low), 0))
+    grain = 3 * (usual - low)
+    darkness = np.maximum(missing - usual - grain, 0)
+    clear = np.count_nonzero(darkness > max(grain, FAINTEST))
+    return np.asarray(darkness * (clear > min(10, darkness.size // 100)))
 
 
 def _without_ruled_lines(darkness: Array) -> Array:
-    across, down = (np.quantile(darkness, 0.2, axis=axis, keepdims=True) for axis in (1, 0))
-    return np.asarray(np.maximum(darkness - np.maximum(across, down), 0))
+    """Erase straight lines across the whole picture, if they are faint or there are several."""
+    for axis in (0, 1):
+        lines = np.quantile(darkness, 0.2, axis=axis, keepdims=True)
+        dark = lines.ravel() > darkness.max() / 2
+        if np.count_nonzero(np.diff(dark, prepend=False, append=False)) not in (2, 4):
+            darkness = np.maximum(darkness - lines, 0)
+    return darkness
 
 
 def _digit(darkness: Array) -> Array:
@@ -85,13 +113,17 @@ def _main_mark(marks: list[Array], weights: Array) -> Array:
         return float(weights[*mark.T].sum()) / (4 if at_edge else 1)
 
     digit, *others = sorted(marks, key=weight, reverse=True)[:20]
-    others = [mark for mark in others if weight(mark) > 0.04 * weight(digit)]
+    others = [m for m in others if weight(m) > weight(digit) / 25 and _size(m) > _size(digit) / 7]
     while others:
         gaps = [_gap(mark, digit) for mark in others]
-        if min(gaps) > 0.4 * np.ptp(digit, axis=0).max():
+        if min(gaps) > 0.4 * _size(digit):
             break
         digit = np.concatenate([digit, others.pop(gaps.index(min(gaps)))])
     return digit
+
+
+def _size(mark: Array) -> int:
+    return int(np.ptp(mark, axis=0).max()) + 1
 
 
 def _gap(one: Array, other: Array) -> int:

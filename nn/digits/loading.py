@@ -51,15 +51,11 @@ def read_digits(path: str | os.PathLike[str]) -> Digits:
     file = Path(path).expanduser()
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder. Give one file, or use load_mnist")
-    first, *others = _read_sets(file)
-    if not others:
-        return first
-    (pixels, labels), (more_pixels, more_labels) = first, others[0]
-    if labels is not None and more_labels is not None:
-        return np.concatenate([pixels, more_pixels]), np.concatenate([labels, more_labels])
-    if labels is not None or more_labels is not None:
-        raise ValueError(f"{file} has labels for only one of its two sets. Use load_mnist")
-    return np.concatenate([pixels, more_pixels]), None
+    sets = _read_sets(file)
+    if len(sets) == 1:
+        return sets[0]
+    pixels, labels = zip(*sets, strict=True)
+    return np.concatenate(pixels), np.concatenate(labels)
 
 
 def _search(folder: Path, download: bool) -> list[Path]:

@@ -36,6 +36,11 @@ def thicken(picture: Array, radius: int) -> Array:
     return picture
 
 
+def stroke_width(picture: Array) -> float:
+    """Return the mean width of bright strokes: twice their area over the length of their edges."""
+    return float(2 * picture.sum() / np.hypot(*np.gradient(np.pad(picture, 2))).sum())
+
+
 def cells(picture: Array, side: int) -> Array:
     """Cut `picture` into squares, padded with zeros. Axes 2 and 3 run within a square."""
     whole = np.pad(picture, [(0, -length % side) for length in picture.shape])

@@ -27,11 +27,12 @@ def read_npz(path: Path) -> list[form.Digits]:
     """Return each set in the file: the training set and the test set, or a lone `x` and `y`."""
     with reading(path) as stream, zipfile.ZipFile(stream) as archive:
         names = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-        parts = [part for part in ("_train", "_test") if f"x{part}" in names] or [""]
-        if f"x{parts[0]}" not in names or len(names.keys() & {"y_train", "y_test"}) > len(parts):
+        keras = names.keys() >= {"x_train", "y_train", "x_test", "y_test"}
+        if not keras and "x" not in names:
             raise ValueError(
-                f"it holds {', '.join(names)}, but should hold x_train, y_train, x_test and y_test"
+                f"it holds {list(names)}, not x_train, y_train, x_test and y_test, nor x and y"
             )
+        parts = ["_train", "_test"] if keras else [""]
         return [_read_set(archive, names[f"x{part}"], names.get(f"y{part}")) for part in parts]
 
 

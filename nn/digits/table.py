@@ -79,6 +79,7 @@ def _rows(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
     else:
         raise ValueError(f"it is not IDX or npz, and as CSV it has no row of {PIXELS} pixels")
     rest = (text for _, text in lines)
+    line = line.removeprefix("# ")  # as numpy.savetxt marks its header
     reader = csv.reader(chain([line], rest), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
