@@ -1,0 +1,1 @@
+"""Time gradwalk and its peers side by side: `python -m benchmarks --help`."""
