@@ -11,7 +11,7 @@ from time import perf_counter
 from benchmarks import report
 from benchmarks.inputs import Folders
 from benchmarks.race import Race
-from benchmarks.rows import CONTENDERS, ROWS, Entry, Row
+from benchmarks.rows import CONTENDERS, ROWS, US, Entry, Row
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,8 +39,9 @@ def _named(row: Row, name: str) -> bool:
 
 
 def _entries(row: Row, only: list[str] | None) -> list[Entry]:
-    entries = [row.ours, *row.peers]
-    return [entry for entry in entries if only is None or entry.name.lower() in only]
+    """Where we are measured against ourselves, naming us picks both sides."""
+    named = [(US if e.library == US else e.name.lower(), e) for e in (row.ours, *row.peers)]
+    return [entry for name, entry in named if only is None or name in only]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

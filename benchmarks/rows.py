@@ -74,8 +74,8 @@ def row(
     return Row(name, work, entry(US, job, given), rivals, floor, target, **rest)
 
 
-# Over two epochs in float32, rounding alone moves the mean loss by about a part in a thousand.
-FLOAT32 = 5e-3
+# Over two epochs, rounding moves the peers' mean losses apart by up to 5e-6, or 6e-4 with Adam.
+FLOAT32, FLOAT32_ADAM = 2e-4, 5e-3
 MNIST, FLOAT64 = problem("digits"), problem("digits", dtype="float64")
 
 
@@ -130,7 +130,7 @@ ROWS = [
     row("eager-mlp", "Eager 2-16-16-1, a step on 100 samples",
         "eager_training", problem("quadrants"), ["micrograd"], 10, 20),
     fit("fit-sgd", "MNIST 784-128-10, batch 64, SGD", 1.2, 2),
-    fit("fit-adam", "the same with Adam", 1.2, 2, adam=True),
+    fit("fit-adam", "the same with Adam", 1.2, 2, adam=True, tolerance=FLOAT32_ADAM),
     fit("fit-large", "784-500-300-10, batch 50", 1.2, 2, hidden=(500, 300), batch=50),
     fit("fit-small", "784-32-10, batch 32", 1.2, 2, hidden=(32,), batch=32),
     fit("fit-fashion", "Fashion-MNIST", 1, 1.3, pictures="fashion"),
@@ -152,7 +152,7 @@ ROWS = [
         "transformer", NAMES, ["JAX"], 1, 2, tolerance=1e-6, rounds=2, time="first"),
     row("names-scan", "Those steps, against one padded scan",
         "transformer", NAMES, ["JAX scan"], tolerance=1e-6),
-    fit("fit-shuffled", "shuffled", shuffle=True, tolerance=0.03),  # each in an order of its own
+    fit("fit-shuffled", "shuffled", shuffle=True, tolerance=0.03),  # we draw our own order
     fit("fit-odd", "784-101-37-10, 20,000 rows", hidden=(101, 37), rows=20_000),
     fit("fit-batch-1", "batch 1, 2,000 rows", batch=1, rows=2000),
     fit("fit-batch-7", "batch 7, 7,000 rows", batch=7, rows=7000),

@@ -20,21 +20,20 @@ class Leaves(list[Value]):
     """
 
     edits = [0]  # noqa: RUF012
-    _places: Places | None = None
 
     def __init__(self, leaves: Iterable[Value] = ()) -> None:
         super().__init__(leaves)
-        if isinstance(leaves, Leaves):
-            self._places = leaves._places
+        # Copies share this until they are edited, so the places are worked out only once.
+        self._places: list[Places] = leaves._places if isinstance(leaves, Leaves) else []
 
     @property
     def places(self) -> Places:
         """Where the leaves' numbers live."""
         if tracing.is_tracing():
             raise tracing.refusal(tracing.READS)
-        if self._places is None:
-            self._places = Places(self)
-        return self._places
+        if not self._places:
+            self._places.append(Places(self))
+        return self._places[0]
 
     @property
     def data(self) -> NDArray[Any]:
@@ -65,9 +64,11 @@ class Leaves(list[Value]):
 
 def _noting(edit: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Leaves, *args: Any, **kwargs: Any) -> Any:
-        self._places = None
-        Leaves.edits[0] += 1
-        return edit(self, *args, **kwargs)
+        try:
+            return edit(self, *args, **kwargs)
+        finally:
+            self._places = []
+            Leaves.edits[0] += 1
 
     return method
 

@@ -33,8 +33,13 @@ def _math(name: str, rule: Any) -> Op:
     return _op(name, name, _total(fast, getattr(np, name)), rule)
 
 
+def no_gradient(g: Any, out: Any, *inputs: Any) -> tuple[None, ...]:
+    """The rule of ops that send nothing back."""
+    return (None,) * len(inputs)
+
+
 def _flat(name: str, symbol: str, forward: Any) -> Op:
-    return _op(name, symbol, forward, lambda g, out, *inputs: (None,) * len(inputs))
+    return _op(name, symbol, forward, no_gradient)
 
 
 _divide = _total(operator.truediv, np.divide)

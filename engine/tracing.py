@@ -2,15 +2,23 @@
 
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from threading import get_ident
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from engine.op import Op
 
-Recorder = Callable[[Op, Sequence[Any]], Any]
+
+class Recorder(Protocol):
+    """Takes the place of `Value.apply` while a function is traced."""
+
+    refused: "TraceError | None"
+
+    def __call__(self, op: Op, inputs: Sequence[Any]) -> Any:
+        """Record `op` of `inputs` and return the node."""
+
 
 # By thread. Nearly always empty, so the eager path pays for one truth test.
 recorders: dict[int, Recorder] = {}
@@ -41,7 +49,10 @@ def users_line(frame: FrameType | None = None) -> str:
 
 def refusal(problem: str) -> TraceError:
     """Make the error for something that the user's current line does."""
-    return TraceError(f"{users_line()} {problem}")
+    error = TraceError(f"{users_line()} {problem}")
+    if is_tracing():
+        recorders[get_ident()].refused = error
+    return error
 
 
 BRANCHES = (

@@ -208,9 +208,10 @@ class Value(Arithmetic):
 
 
 class Constant(Value):
-    """A plain number that took part in an op."""
+    """A plain number that took part in an op. It never changes."""
 
     __slots__ = ()
+    data = property(lambda self: self._data)
 
 
 def constant(x: Any) -> Value:

@@ -35,6 +35,10 @@ _STRICT = (object.__eq__, str.__eq__)  # with these, what is equal will do
 _PLAIN_LOOKUPS = [vars(kind)["__getattribute__"] for kind in (object, ModuleType, list, dict)]
 
 
+class Unwatched:
+    """A base for caches. What they hold can change no result, so `jit` does not look inside."""
+
+
 class Watch:
     """A record of attributes, items and contents. Each takes a description, `what`, for messages.
 

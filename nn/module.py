@@ -1,13 +1,14 @@
 """Module: anything that keeps parameters in its attributes."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
-from typing import Any
+from operator import is_
+from typing import Any, Self
 
 import numpy as np
 
-from engine import Leaves, Value, constant, values
+from engine import Leaves, Unwatched, Value, Watch, constant, is_tracing, values
 
 _STORED = type(values([0.0])[0])
 _CONSTANT = type(constant(0.0))
@@ -29,34 +30,34 @@ class Module:
     array([2., 1.])
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_memo")
+
+    _memo: "Memo"
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)  # here, as subclasses need not call __init__
+        object.__setattr__(module, "_memo", Memo())
+        return module
+
     def parameters(self) -> Leaves:
         """List the leaves in this module's attributes, each once, in the order of assignment.
 
         The search enters lists, tuples, dicts, object arrays and other modules. A module that
         overrides this method is asked instead of searched.
         """
-        asked = _asked.get() | {id(self)}
-        found: list[Value] = []
-        seen = set(asked)
-        pending = list(reversed(contents(self)))
-        while pending:
-            item = pending.pop()
-            if isinstance(item, Value):
-                if is_leaf(item):
-                    found.append(item)
-            elif isinstance(item, _HOLDERS) and id(item) not in seen:
-                seen.add(id(item))
-                if isinstance(item, Module) and type(item).parameters is not Module.parameters:
-                    found += _ask(item, asked)
-                elif all_leaves(inside := contents(item)):
-                    found += inside
-                else:
-                    pending += reversed(inside)
-        return Leaves(dict.fromkeys(found))
+        return _search(self)[0] if is_tracing() else Leaves(self._memo.parameters(self))
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
-        Leaves(self.parameters()).zero_grad()
+        ours = type(self).parameters is Module.parameters and not is_tracing()
+        (self._memo.parameters(self) if ours else Leaves(self.parameters())).zero_grad()
+
+    def __getstate__(self) -> Any:
+        state: Any = object.__getstate__(self)
+        if not isinstance(state, tuple):
+            return state
+        slots = {name: x for name, x in state[1].items() if name != "_memo"}
+        return (state[0], slots) if slots else state[0]
 
     def _arguments(self) -> str:
         return ""
@@ -76,6 +77,67 @@ class Module:
 
 
 _HOLDERS = (*_SEQUENCES, Module, np.ndarray, Mapping)
+
+
+class Memo(Unwatched):
+    """What has been worked out about one module: its parameters and its compiled functions."""
+
+    def __init__(self) -> None:
+        self.compiled: dict[Any, Any] = {}
+        self._leaves = Leaves()
+        self._unchanged: Callable[[], bool] | None = None
+        self._misses = 0
+
+    def parameters(self, module: Module) -> Leaves:
+        """Return the module's leaves, searching again only if something on the way has changed."""
+        if self._unchanged is not None and self._unchanged():
+            self._misses = 0
+            return self._leaves
+        found, holders = _search(module)
+        if len(found) != len(self._leaves) or not all(map(is_, found, self._leaves)):
+            self._leaves = found
+        self._misses += 1
+        # Watching costs more than searching, so it is wasted on a module that keeps changing.
+        self._unchanged = _watching(holders) if holders and self._misses < 3 else None
+        return self._leaves
+
+
+def _search(module: Module) -> tuple[Leaves, list[Any]]:
+    """Return a module's leaves, and what holds them. The latter is empty if an override had a say."""
+    asked = _asked.get() | {id(module)}
+    found: list[Value] = []
+    seen, holders, overridden = set(asked), [module], len(asked) > 1
+    pending = list(reversed(contents(module)))
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Value):
+            if is_leaf(item):
+                found.append(item)
+        elif isinstance(item, _HOLDERS) and id(item) not in seen:
+            seen.add(id(item))
+            holders.append(item)
+            if isinstance(item, Module) and type(item).parameters is not Module.parameters:
+                found += _ask(item, asked)
+                overridden = True
+            elif all_leaves(inside := contents(item)):
+                found += inside
+            else:
+                pending += reversed(inside)
+    return Leaves(dict.fromkeys(found)), [] if overridden else holders
+
+
+def _watching(holders: list[Any]) -> Callable[[], bool] | None:
+    watch = Watch()
+    for holder in holders:
+        if isinstance(holder, Module):
+            watch.names(holder)
+            for name in attributes(holder):
+                watch.attribute(holder, name)
+        elif isinstance(holder, (list, dict, deque)) or getattr(holder, "dtype", None) == "O":
+            watch.contents(holder)
+        elif isinstance(holder, Mapping):
+            return None
+    return watch.checker()
 
 
 def _ask(module: Module, asked: frozenset[int]) -> list[Value]:
@@ -98,7 +160,7 @@ def all_leaves(items: Collection[Any]) -> bool:
 
 def attributes(module: Module) -> dict[str, Any]:
     """Return a module's attributes by name, those in `__slots__` too."""
-    state: Any = object.__getstate__(module)
+    state = Module.__getstate__(module)
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from engine import floats
+from nn.fitting import predict
 from nn.module import Module
 
 if TYPE_CHECKING:
@@ -64,8 +65,6 @@ def plot_boundary(
     With several outputs the largest wins. A single output is split at `threshold`. By default that
     is 0, as for a logit or a score, or 0.5 where the output estimates labels 0 and 1 directly.
     """
-    from nn.fitting import predict
-
     points, labels = _points_and_labels(X, y)
     across, up = np.meshgrid(*map(_span, points.T))
     outputs = predict(model, np.column_stack([across.ravel(), up.ravel()])).astype(float)

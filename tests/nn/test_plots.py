@@ -17,11 +17,6 @@ def ax():
     return Figure().subplots()
 
 
-@pytest.fixture
-def predict():
-    pytest.importorskip("nn.fitting", reason="plot_boundary needs nn.predict")
-
-
 def test_importing_nn_does_not_load_matplotlib():
     code = "import sys, nn; sys.exit('matplotlib' in sys.modules)"
     assert (
@@ -53,9 +48,7 @@ def test_a_list_of_losses_is_one_curve_and_an_empty_one_is_refused(ax):
         (None, [0, 0, 2, 1, 0, 0], np.eye(2)[[0, 0, 1, 1]], {}, 2),
     ],
 )
-def test_the_boundary_lies_where_the_class_changes(
-    activation, weights, y, options, where, ax, predict
-):
+def test_the_boundary_lies_where_the_class_changes(activation, weights, y, options, where, ax):
     model = nn.Layer(2, len(weights) // 3, activation=activation)
     model.parameters().data = weights
     nn.plot_boundary(model, X, y, ax=ax, **options)
@@ -74,6 +67,6 @@ def test_the_boundary_lies_where_the_class_changes(
         (X, [1, 1, 2, 2], "not 2"),
     ],
 )
-def test_data_that_has_no_boundary_is_refused(points, y, message, ax, predict):
+def test_data_that_has_no_boundary_is_refused(points, y, message, ax):
     with pytest.raises(ValueError, match=message):
         nn.plot_boundary(nn.Layer(2, 1), points, y, ax=ax)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from engine import ops
-from engine.compiler import native, vector_math
-from engine.compiler.builder import I64, POINTER, Code, kind
+from engine.compiler.kernels import native, vector_math
+from engine.compiler.kernels.builder import I64, POINTER, Code, kind
 
 ELEMENTS = {np.float32: "float", np.float64: "double"}
 NAMES = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "sin", "cos"]

@@ -8,8 +8,8 @@ import pytest
 
 import nn
 from engine import TraceError
-from engine.compiler.captures import Captures
-from engine.compiler.effects import checked
+from engine.compiler.guards.captures import Captures
+from engine.compiler.guards.effects import checked
 
 PRELUDE = (
     "import csv, datetime, functools, itertools, logging, os, pathlib, random, secrets, sys, time,"

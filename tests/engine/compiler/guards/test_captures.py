@@ -6,7 +6,7 @@ import pytest
 
 import nn
 from engine import Leaves, Value
-from engine.compiler.captures import Captures
+from engine.compiler.guards.captures import Captures
 
 PRELUDE = """
 import collections, contextlib, contextvars, dataclasses, functools, logging, operator, os
@@ -256,7 +256,7 @@ def test_an_edit_to_a_pandas_object_is_noticed(edit):
 
 def test_a_compiled_function_is_followed_only_to_what_it_wraps():
     scale = [1]
-    compiled = type("Compiled", (), {"__module__": "engine.compiler.captures"})()
+    compiled = type("Compiled", (), {"__module__": "engine.compiler.guards.captures"})()
     compiled.__wrapped__, compiled.traces = lambda: scale[0], []
     captures = Captures(lambda: compiled.traces)
     compiled.traces.append(1)

@@ -19,7 +19,7 @@ REPORTERS = frozenset({
 _KNOWN = REPORTERS | {"numpy", "scipy", "pandas", "llvmlite"}
 _LARGE = 50  # loaded modules: an installed package with more is a library, unless it is built on us
 _IMMUTABLE = 1 << 8  # in the flags of a class written in C
-_ENGINE = f"{Path(__file__).parents[1]}{os.sep}"
+_ENGINE = f"{Path(__file__).parents[2]}{os.sep}"
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 
 

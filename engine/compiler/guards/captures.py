@@ -16,14 +16,14 @@ from importlib.util import resolve_name
 from types import FunctionType, ModuleType
 from typing import Any
 
-from engine.compiler import foreign
-from engine.compiler.attributes import ATOMS, Attributes, inputs, is_special
-from engine.compiler.origins import is_library_name, is_nn, library
-from engine.compiler.reads import Reads, Use, reads
+from engine.compiler.guards import foreign
+from engine.compiler.guards.attributes import ATOMS, Attributes, inputs, is_special
+from engine.compiler.guards.origins import is_library_name, is_nn, library
+from engine.compiler.guards.reads import Reads, Use, reads
 from engine.derivatives import Params
 from engine.facts import ABSENT, inside
 from engine.value import Value
-from engine.watch import CONTAINERS, Watch
+from engine.watch import CONTAINERS, Unwatched, Watch
 
 
 class Captures:
@@ -65,7 +65,11 @@ class _Search:
 
     def reach(self, thing: Any, path: str) -> None:
         kind = type(thing)
-        if kind not in ATOMS and not issubclass(kind, Value) and id(thing) not in self.seen:
+        if (
+            kind not in ATOMS
+            and not issubclass(kind, (Value, Unwatched))
+            and id(thing) not in self.seen
+        ):
             self.seen[id(thing)] = thing
             self.pending.append((thing, path if len(path) < 100 else "…" + path[-60:]))
 

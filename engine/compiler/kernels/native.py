@@ -13,7 +13,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from engine.compiler.builder import Source
+from engine.compiler.kernels.builder import Source
 
 
 @dataclass(frozen=True)

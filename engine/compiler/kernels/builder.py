@@ -33,7 +33,7 @@ class Type:
     @property
     def size(self) -> int:
         """Bytes in one element."""
-        return self.bits // 8
+        return max(1, self.bits // 8)
 
     @property
     def suffix(self) -> str:

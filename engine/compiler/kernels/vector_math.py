@@ -15,7 +15,7 @@ from functools import cache
 
 import numpy as np
 
-from engine.compiler.builder import F64, I32, Register, Variable
+from engine.compiler.kernels.builder import F64, I32, Register, Variable
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436026")
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")

@@ -28,7 +28,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.origins import REPORTERS, library_of_class
+from engine.compiler.guards.origins import REPORTERS, library_of_class
 from engine.derivatives import Params
 from engine.facts import ABSENT, inside, stored
 from engine.op import BUILT_IN, Op

@@ -16,10 +16,10 @@ from itertools import islice
 from types import FrameType, GeneratorType
 from typing import Any, TypeVar
 
-from engine.compiler.captures import Captures
-from engine.compiler.origins import REPORTERS, library
-from engine.compiler.reads import VARIABLES, steps
-from engine.compiler.streams import Stream, advances, draws, streams
+from engine.compiler.guards.captures import Captures
+from engine.compiler.guards.origins import REPORTERS, library
+from engine.compiler.guards.reads import VARIABLES, steps
+from engine.compiler.guards.streams import Stream, advances, draws, streams
 from engine.facts import ABSENT, stored
 from engine.tracing import TraceError, refusal, users_line
 

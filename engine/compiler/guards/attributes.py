@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler import foreign
-from engine.compiler.origins import is_nn, library, library_of_class
-from engine.compiler.reads import READ, Reads, Use, Uses
+from engine.compiler.guards import foreign
+from engine.compiler.guards.origins import is_nn, library, library_of_class
+from engine.compiler.guards.reads import READ, Reads, Use, Uses
 from engine.derivatives import Params
 from engine.facts import ABSENT, FIELDS, from_class, stored
 from engine.storage import Parameter

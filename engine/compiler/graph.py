@@ -1,0 +1,113 @@
+"""The trace as numbered nodes, with equal nodes shared and nodes of one shape in one family.
+
+a = x0 * w0;  b = w1 * x1;  c = w0 * x0     before
+a = w0 * x0;  b = w1 * x1                   after: c is a, and a and b are one family
+
+Members of a family apply one op to inputs from the same families. So none depends on another,
+and one loop can compute them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from enum import IntEnum
+from typing import Any
+
+from engine import ops
+from engine.op import Op
+
+SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
+REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
+
+
+class Kind(IntEnum):
+    """How often a node changes. Each kind of leaf is also the family with that number."""
+
+    CONSTANT = 0
+    PARAMETER = 1
+    SHARED = 2  # from call to call, but not from row to row
+    ROW = 3
+
+
+class Graph:
+    """Nodes are numbers from 0 up, each after its inputs."""
+
+    def __init__(self) -> None:
+        self.op: list[Op | None] = []
+        self.inputs: list[tuple[int, ...]] = []
+        self.family: list[int] = []
+        self.kinds: list[Kind] = list(Kind)  # by family
+        self.constants: dict[int, float] = {}
+        self._nodes: dict[Hashable, int] = {}
+        self._families: dict[Hashable, int] = {}
+
+    def kind(self, node: int) -> Kind:
+        """Return how often a node changes."""
+        return self.kinds[self.family[node]]
+
+    def leaves(self, kind: Kind, count: int) -> range:
+        """Add nodes that are given rather than computed."""
+        first = len(self.op)
+        self.op += [None] * count
+        self.inputs += [()] * count
+        self.family += [kind.value] * count
+        return range(first, first + count)
+
+    def constant(self, x: float) -> int:
+        """Return the node for a number."""
+        key = x.hex()  # tells 0.0 from -0.0
+        if key not in self._nodes:
+            (self._nodes[key],) = self.leaves(Kind.CONSTANT, 1)
+            self.constants[self._nodes[key]] = x
+        return self._nodes[key]
+
+    def add(self, op: Op, inputs: tuple[int, ...]) -> int:
+        """Return the node for `op` of `inputs`, which may exist already."""
+        family = self.family
+        if op is ops.ADD or op is ops.MUL:
+            x, y = inputs
+            if (family[x], x) > (family[y], y):
+                inputs = (y, x)
+        elif op is ops.WHERE and inputs[0] in self.constants:
+            return inputs[1] if self.constants[inputs[0]] else inputs[2]
+        node = self._nodes.get((op, inputs))
+        if node is not None:
+            return node
+        shape = self._shape(op, inputs)
+        if (op, shape) not in self._families:
+            kind = max(self.kinds[f] for f in self.families(inputs))
+            if kind is Kind.CONSTANT:
+                return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
+            self._families[op, shape] = len(self.kinds)
+            self.kinds.append(max(kind, Kind.SHARED))
+        node = self._nodes[op, inputs] = len(family)
+        self.op.append(op)
+        self.inputs.append(inputs)
+        family.append(self._families[op, shape])
+        return node
+
+    def families(self, nodes: Sequence[int]) -> frozenset[int]:
+        """Return the families that some nodes belong to."""
+        return frozenset(map(self.family.__getitem__, nodes))
+
+    def _shape(self, op: Op, inputs: tuple[int, ...]) -> Any:
+        if op is ops.POWER:
+            return self.family[inputs[0]], inputs[1]
+        if op is ops.DOT:
+            half = len(inputs) // 2
+            return self.families(inputs[:half]), self.families(inputs[half:])
+        if op is ops.TAKE:
+            return self.family[inputs[0]], self.families(inputs[1:]), len(inputs)
+        if op in REDUCTIONS:
+            return self.families(inputs)  # whatever its length, so that ragged sums stay together
+        return tuple(map(self.family.__getitem__, inputs))
+
+    def live_families(self, outputs: Sequence[int]) -> list[list[int]]:
+        """List the members that `outputs` need of each computed family, inputs' families first."""
+        live = set(outputs)
+        members: dict[int, list[int]] = {}
+        for node in range(len(self.op) - 1, -1, -1):
+            if self.inputs[node] and node in live:
+                live.update(self.inputs[node])
+                members.setdefault(self.family[node], []).append(node)
+        return [members[family][::-1] for family in sorted(members)]

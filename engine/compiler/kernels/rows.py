@@ -1,0 +1,134 @@
+"""Kernels that carry rows between the caller's arrays and a tile of the workspace."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.kernels.builder import (
+    F64,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Source,
+    Type,
+    Variable,
+    kind,
+)
+from engine.compiler.kernels.call import Call, Kernel, address_table, sequence
+from engine.compiler.kernels.instructions import FiniteCheck
+from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, real_type
+from engine.compiler.kernels.moves import inside
+from engine.compiler.kernels.threads import side_by_side
+from engine.compiler.program import Given, Slots, varies
+
+READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
+_AHEAD = 4  # rows. Shuffled rows come from main memory, and nothing else can foresee which.
+
+
+@cache
+def _load(dtype: np.dtype[Any], real: Type, lanes: int) -> Source:
+    k = Kernel()
+    array = k.cell(k.argument())
+    data, row_bytes = array.load(POINTER), array.at(I64, 1).load(I64)
+    out, (out_down, out_across, first, stop) = k.place(real), k.arguments(4)
+    element = real_type(dtype) if dtype.kind == "f" else kind(f"i{8 * dtype.itemsize}", 1)
+    cursor, order = k.cell(CURSOR).load(I64), k.cell(ORDER).load(I64)
+
+    def find(row: Any) -> Any:
+        index = Variable(cursor + row)
+        with k.when(order.differs(0)):
+            index.value = order.to(POINTER).at(I64, index.value).load(I64)
+        return data.at(I8, index.value * row_bytes)
+
+    seen = FiniteCheck(k, real.times(lanes))
+    with k.loop(k.rows) as row:
+        source = find(row)
+        later = find(k.least(row + _AHEAD, k.rows - 1)) if lanes > 1 else None
+        with k.loop(stop, lanes, first) as start:
+            column = k.least(start, stop - lanes)
+            if later is not None:
+                hints = (k.constant(I32, hint) for hint in (0, 3, 1))
+                k.call(VOID, "llvm.prefetch.p0", later.at(element, column), *hints)
+            x = source.at(element, column).load(element.times(lanes)).to(real, dtype.kind == "i")
+            out.at(real, row * out_down + column * out_across).store(x)
+            seen.add(x)
+    with k.when(seen.failed()):
+        k.cell(NONFINITE).store(k.constant(I64, 1))
+    return k.finish()
+
+
+def stage(layout: Layout, given: Given) -> None:
+    """Have a wide argument copied row by row first. Products can read it there."""
+    if given.size >= layout.lanes and layout.tile > 1:
+        layout.row_major[given] = layout.matrix(layout.tile, given.size)
+
+
+def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any]) -> Call:
+    """Return the call that fills `given` from the array whose address and stride are in cells."""
+    real, tile, first = layout.real, layout.tile, layout.address(given.start)
+    if given not in layout.row_major:
+        lanes = layout.lanes if given.size >= layout.lanes and tile == 1 else 1
+        return Call(_load(dtype, real, lanes), [array, first, 1, tile, 0, given.size])
+    staged = layout.row_major[given]
+    corner, pitch = int(staged[0, 0]), int(staged[1, 0] - staged[0, 0])
+    by_slot = layout.address(given.slots)[:, None] + np.arange(tile)
+    jobs = []
+    for share in layout.shares(given.size, staged.size / 2):
+        lanes = layout.lanes if share.stop - share.start >= layout.lanes else 1
+        copy = Call(_load(dtype, real, lanes), [array, corner, pitch, 1, share.start, share.stop])
+        jobs.append([copy, *inside(layout).calls(by_slot[share], staged.T[share])])
+    return side_by_side(jobs)
+
+
+@cache
+def _store(real: Type) -> Source:
+    k = Kernel()
+    out, count = k.cell(k.argument()).load(POINTER), k.argument()
+    addresses, steps = k.pointer(), k.pointer()
+    cursor = k.cell(CURSOR).load(I64)
+    with k.loop(count) as i:
+        source, step = k.workspace.at(real, k.look_up(addresses, i)), k.look_up(steps, i)
+        with k.loop(k.rows) as row:
+            x = source.at(real, row * step).load(real)
+            out.at(F64, (cursor + row) * count + i).store(x.to(F64))
+    return k.finish()
+
+
+def store(layout: Layout, slots: Slots, array: int) -> Call:
+    """Return the call that writes `slots` to the float64 array whose address is in a cell."""
+    if not slots.size:
+        return sequence([])
+    addresses = [layout.address(slot) for slot in slots.tolist()]
+    steps = [varies(slot) for slot in slots.tolist()]
+    tables = address_table(addresses), address_table(steps)
+    return Call(_store(layout.real), [array, len(slots), *tables])
+
+
+@cache
+def _tiles() -> Source:
+    k = Kernel()
+    job, tile, body = k.cell(k.argument()), k.argument(), k.callee()
+    counter, stop = job.load(POINTER), job.at(I64, 1).load(I64)
+    start = Variable(tile)
+
+    def claim() -> Any:
+        start.value = k.emit(I64, f"atomicrmw add {counter}, {tile} monotonic")
+        return start.value < stop
+
+    with k.repeat(claim):
+        k.cell(CURSOR).store(start.value)
+        k.run(body, k.least(tile, stop - start.value))
+    return k.finish()
+
+
+def tiles(layout: Layout, job: int, body: Call) -> Call:
+    """Return the call that runs `body` on one tile of rows after another.
+
+    Cell `job` points to the next row, which threads may share, and the cell after it is the end.
+    """
+    return Call(_tiles(), [job, layout.tile, body])

@@ -1,0 +1,180 @@
+"""Runs calls side by side on worker threads.
+
+Each worker spins on a mailbox for a few milliseconds after its last job, then sleeps in Python.
+A job that its worker has not started by the time the caller is free is taken back. So a worker
+that is asleep, busy or short of a core delays nobody, and results never depend on who ran what.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.kernels.builder import I8, I32, I64, POINTER, Register, Source, Variable
+from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
+from engine.storage import aligned_zeros
+
+MOST_THREADS = 32
+_IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(5)
+_WORKSPACE, _ROWS, _CODE, _BOX = 1, 2, 3, 16  # words of a mailbox after its state, and its size
+_SPINS = 2000  # between offers of the core to other threads
+_PATIENCE = 3000  # offers before a worker goes to sleep
+
+_boxes = aligned_zeros(MOST_THREADS * _BOX, np.int64)
+_chosen: list[int] = []
+
+
+def set_threads(count: int | None) -> None:
+    """Set how many threads compiled code may use. None is one for each core that we may run on."""
+    if count is not None and not (isinstance(count, (int, np.integer)) and count >= 1):
+        raise ValueError(f"the number of threads must be a whole number from 1 up, not {count!r}")
+    _chosen[:] = [] if count is None else [min(int(count), MOST_THREADS)]
+
+
+def get_threads() -> int:
+    """Return how many threads compiled code may use."""
+    if _chosen:
+        return _chosen[0]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)  # a step of a small model has too little work for more
+
+
+def _state(k: Kernel, box: Register) -> Register:
+    return k.emit(I64, f"load atomic i64, {box} acquire, align 8")
+
+
+def _set(k: Kernel, box: Register, state: int) -> None:
+    k.lines.append(f"store atomic i64 {state}, {box} release, align 8")
+
+
+def _swap(k: Kernel, box: Register, old: int, new: int) -> Register:
+    """Change the state from `old` to `new`, and say whether this thread was the one that did."""
+    pair = k.emit(I64, f"cmpxchg {box}, i64 {old}, i64 {new} acq_rel acquire")
+    return k.emit(I64, f"extractvalue {{i64, i1}} {pair.name}, 0").equals(old)
+
+
+def _spin(k: Kernel, box: Register, state: int) -> None:
+    """Wait a moment for `state`, and offer the core to others if it does not come."""
+    spins = Variable(k.constant(I64, 0))
+    with k.repeat(lambda: _state(k, box).differs(state) & (spins.value < _SPINS)):
+        spins.value += 1
+    with k.when(spins.value.equals(_SPINS)):
+        k.call(I32, "SwitchToThread" if sys.platform == "win32" else "sched_yield")
+
+
+@cache
+def fork_kernel() -> Source:
+    """Arguments: mailboxes, a count, then for each job a call and its workspace's offset."""
+    k = Kernel()
+    boxes, count, jobs = k.pointer(), k.argument(), k.callee()
+
+    def job(i: Any) -> tuple[Register, Register]:
+        entry = jobs.at(I64, 3 * i)
+        return entry, k.workspace.at(I8, entry.at(I64, 2).load(I64))
+
+    def run(i: Any) -> None:
+        entry, workspace = job(i)
+        k.run(entry, k.rows, workspace)
+
+    one, posted = k.constant(I64, 1), Variable(k.constant(I64, 0))
+    with k.loop(count, start=1) as i:
+        box = boxes.at(I64, i * _BOX)
+        with k.when(_swap(k, box, _IDLE, _RESERVED)):
+            entry, workspace = job(i)
+            box.at(I64, _WORKSPACE).store(workspace)
+            box.at(I64, _ROWS).store(k.rows)
+            box.at(I64, _CODE).store(entry.load(I64.times(2)))
+            _set(k, box, _POSTED)
+            posted.value |= one << i
+    run(0)
+    with k.loop(count, start=1) as i:
+        box, mine = boxes.at(I64, i * _BOX), Variable((posted.value & (one << i)).equals(0))
+        with k.when(~mine.value):
+            with k.when(_state(k, box).equals(_POSTED)):
+                mine.value = _swap(k, box, _POSTED, _IDLE)
+            with k.when(~mine.value):
+                with k.repeat(lambda: _state(k, box).differs(_DONE)):
+                    _spin(k, box, _DONE)
+                _set(k, box, _IDLE)
+        with k.when(mine.value):
+            run(i)
+    return k.finish()
+
+
+@cache
+def _server() -> Linked:
+    k = Kernel()
+    box, waited = k.workspace, Variable(k.constant(I64, 0))
+    with k.repeat(lambda: waited.value < _PATIENCE):
+        _spin(k, box, _POSTED)
+        waited.value += 1
+        with k.when(_state(k, box).equals(_POSTED)), k.when(_swap(k, box, _POSTED, _TAKEN)):
+            workspace = box.at(I64, _WORKSPACE).load(POINTER)
+            k.run(box.at(I64, _CODE), box.at(I64, _ROWS).load(I64), workspace)
+            _set(k, box, _DONE)
+            waited.value = k.constant(I64, 0)
+    server = Linked(k.as_call())
+    # Workers may still be spinning while the interpreter shuts down and frees everything else.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((server, _boxes)))
+    return server
+
+
+def side_by_side(jobs: Sequence[Sequence[Call]]) -> Call:
+    """Return the call that runs each list of calls on a thread of its own."""
+    calls = [sequence(job) for job in jobs if job]
+    if len(calls) <= 1:
+        return sequence(calls)
+    return Call(fork_kernel(), [_boxes, len(calls), *(x for call in calls for x in (call, 0))])
+
+
+@cache
+def _fork() -> Linked:
+    return Linked(Call(fork_kernel(), []))
+
+
+def run_on_each(linked: Linked, workspaces: Sequence[int]) -> None:
+    """Run one plan on several workspaces at once."""
+    wake(len(workspaces))
+    jobs = [
+        x for address in workspaces for x in (linked.code, linked.table, address - workspaces[0])
+    ]
+    table = np.array([_boxes.ctypes.data, len(workspaces), *jobs], np.int64)
+    _fork().releasing(workspaces[0], table.ctypes.data, 0)
+
+
+_alarms: dict[int, threading.Event] = {}
+
+
+def _serve(server: Linked, box: int, alarm: threading.Event) -> None:
+    while alarm.wait():
+        server.releasing(box, server.table, 0)
+        alarm.clear()
+
+
+def wake(count: int) -> None:
+    """Have the workers for `count` threads watch their mailboxes."""
+    for number in range(1, count):
+        if number not in _alarms:
+            server, alarm = _server(), threading.Event()
+            if _alarms.setdefault(number, alarm) is alarm:
+                box = _boxes.ctypes.data + 8 * _BOX * number
+                name = f"gradwalk-{number}"
+                threading.Thread(None, _serve, name, (server, box, alarm), daemon=True).start()
+        if not _alarms[number].is_set():
+            _alarms[number].set()
+
+
+def _forget_workers() -> None:
+    _alarms.clear()
+    _boxes[:] = _IDLE
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

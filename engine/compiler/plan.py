@@ -1,0 +1,154 @@
+"""Runs the passes in order, and lowers their result for one tile size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.differentiate import Flow, differentiate
+from engine.compiler.kernels import threads
+from engine.compiler.kernels.call import Call, Linked, sequence
+from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout, real_type
+from engine.compiler.kernels.loops import lower_maps
+from engine.compiler.kernels.moves import Memory, Mover
+from engine.compiler.kernels.product import lower_product
+from engine.compiler.kernels.sums import lower_across, lower_reduce
+from engine.compiler.kernels.tables import lower_put, lower_take
+from engine.compiler.program import Across, Given, Map, Product, Reduce, Slots, Take
+from engine.compiler.reroll import reroll
+from engine.compiler.schedule import Group, schedule
+from engine.compiler.simplify import Simplified
+from engine.ops import position
+from engine.storage import Places, aligned_zeros
+
+
+class Passes:
+    """A traced function as scheduled loops, forward and backward, for one call or for rows.
+
+    `seeded` lists the outputs that are Values. If `masked`, some may get no gradient at all.
+    """
+
+    def __init__(self, traced: Simplified, seeded: Slots, batched: bool, masked: bool) -> None:
+        rolled = reroll(traced, batched)
+        program = self.program = rolled.program
+        self.arguments, self.parameters = rolled.arguments, rolled.parameters
+        self.outputs = rolled.outputs
+        forward = program.needed([self.outputs])
+        self.seeds: list[Given] = []
+        self.gradients: dict[Given, Slots] = {}
+        if seeded.size:
+            self.seeds = [program.given("seed", seeded.size, batched) for _ in range(1 + masked)]
+            pairs = zip(self.arguments, traced.arguments, strict=True)
+            wanted = self.parameters + [given for given, x in pairs if given and x.is_value]
+            seeds = Flow(self.outputs[seeded], *(given.slots for given in self.seeds))
+            found = differentiate(program, seeds, wanted)
+            self.gradients = {
+                given: program.spread(gradient, given.size)
+                for given, gradient in zip(wanted, found, strict=True)
+            }
+        self.forward = schedule(program, forward)
+        self.backward = schedule(program, program.needed([*self.gradients.values()], set(forward)))
+
+        kept = set(program.owners([self.outputs, *self.gradients.values()]))
+        for group in self.forward + self.backward:
+            kept |= {needed for s in group for needed in s.needs}.difference(group)
+        self.stored = [s for s in program.statements if s in kept or isinstance(s, Given)]
+        self.row_size = sum(s.size for s in self.stored if s.varies)
+        self.has_products = any(isinstance(group[0], Product) for group in self.forward)
+
+
+class Workspace:
+    """The memory for one call at a time, seen as numbers and as 64-bit cells."""
+
+    def __init__(self, layout: Layout, constants: Sequence[tuple[Slots, Any]]) -> None:
+        self.numbers = aligned_zeros(layout.size + layout.size % 2, layout.dtype)
+        self.cells: Any = self.numbers.view(np.int64).data
+        self.reals: Any = self.numbers.view(np.float64).data
+        self.address: int = self.numbers.ctypes.data
+        with np.errstate(over="ignore"):
+            for addresses, numbers in constants:
+                self.numbers[addresses] = numbers
+
+    def check(self) -> None:
+        """Raise the error for a bad index, if the last run met one."""
+        if entries := self.cells[FAULT]:
+            self.cells[FAULT] = 0
+            position(self.reals[FAULT_INDEX], entries)
+
+
+class Plan:
+    """The calls that compute a function in a workspace, and the workspaces that are free."""
+
+    def __init__(self, passes: Passes, places: Places, dtype: Any, tile: int, threads: int) -> None:
+        self.passes, self.places = passes, places
+        self.layout = Layout(passes.program, dtype, tile, threads)
+        self.layout.store(passes.stored)
+        self.free: list[Any] = []
+
+    def lower(self, groups: Sequence[Group]) -> Call:
+        """Return the call that runs some of the passes' groups."""
+        return sequence([call for group in groups for call in _lower(self.layout, group)])
+
+    def transfer(self, field: str, outward: bool = False) -> Call:
+        """Return the call that fetches the parameters' "data", stores it, or adds to "grad"."""
+        layout, places, calls = self.layout, self.places, []
+        arrays = [getattr(store, field) for store in places.stores]
+        firsts = np.array([array.ctypes.data // array.itemsize for array in arrays], np.int64)
+        sizes = np.array([array.itemsize for array in arrays])
+        for given in self.passes.parameters:
+            slots = given.slots if field == "data" else self.passes.gradients[given]
+            here, store = layout.address(slots[given.places]), places.store[given.contents]
+            there = firsts[store] + places.index[given.contents]
+            for size in (4, 8):
+                these = sizes[store] == size
+                if these.any():
+                    part: Any = ... if these.all() else (these, None)
+                    sides = (Memory(layout.real), here[part])
+                    other = (Memory(real_type(f"f{size}"), outside=True), there[part])
+                    (target, to), (source, start) = (other, sides) if outward else (sides, other)
+                    calls.append(Mover(layout, target, source, field == "grad").shared(to, start))
+        return sequence(calls)
+
+    @cached_property
+    def _constants(self) -> list[tuple[Slots, Any]]:
+        givens = (s for s in self.passes.stored if isinstance(s, Given) and s.role == "constant")
+        return [(self.layout.address(s.start + s.places), s.contents) for s in givens]
+
+    def new_workspace(self) -> Workspace:
+        """Make a workspace. Everything must have been lowered, as that reserves memory."""
+        return Workspace(self.layout, self._constants)
+
+    def acquire(self) -> Any:
+        """Take a workspace for this thread's use."""
+        try:
+            return self.free.pop()
+        except IndexError:
+            return self.new_workspace()
+
+    def release(self, workspace: Workspace) -> None:
+        """Give a workspace back."""
+        if len(self.free) <= self.layout.threads:
+            self.free.append(workspace)
+
+    def run(self, linked: Linked, workspace: Workspace, rows: int = 1) -> None:
+        """Run some of this plan's calls."""
+        if self.layout.forks:
+            threads.wake(self.layout.threads)
+        linked.releasing(workspace.address, linked.table, rows)
+        workspace.check()
+
+
+def _lower(layout: Layout, group: Any) -> list[Call]:
+    first = group[0]
+    if isinstance(first, Map):
+        return [lower_maps(layout, group)]
+    if isinstance(first, Reduce):
+        return [lower_reduce(layout, first)]
+    if isinstance(first, Across):
+        return [lower_across(layout, first)]
+    if isinstance(first, Product):
+        return lower_product(layout, first)
+    return lower_take(layout, first) if isinstance(first, Take) else lower_put(layout, first)

@@ -1,0 +1,216 @@
+"""Finds the loops again: each large family of a Graph becomes one statement of a Program.
+
+a0 = h0 + b0;  a1 = h1 + b1;  ...  a127 = h127 + b127     before
+a[0:128] = h[0:128] + b[0:128]                            after
+
+Small families stay scalar. Parameters get their slots in the order in which the loops read them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+
+import numpy as np
+
+from engine import ops
+from engine.compiler.graph import REDUCTIONS, Kind
+from engine.compiler.products import Block, find_products
+from engine.compiler.program import Given, Operand, Product, Program, Slots, Take, single, varies
+from engine.compiler.simplify import Simplified
+
+LEAST_LOOP = 12  # a smaller family runs faster in registers
+NEAR_LOOP = 6  # unless a large one feeds it within this many steps
+ROW_ALIGNMENT = 16
+
+
+@dataclass
+class Rolled:
+    """A Program, with the slots that it shares with the outside."""
+
+    program: Program
+    arguments: list[Given | None]  # None for an empty one
+    parameters: list[Given]
+    outputs: Slots
+
+
+def reroll(traced: Simplified, batched: bool) -> Rolled:
+    """Build the Program for one call or, if `batched`, for a batch of rows."""
+    return _Roller(traced, batched).run()
+
+
+class _Roller:
+    def __init__(self, traced: Simplified, batched: bool) -> None:
+        self.traced, self.graph, self.batched = traced, traced.graph, batched
+        self.program = Program()
+        self.parameters: list[Given] = []
+        count = len(self.graph.op)
+        self.slot = np.full(count, -1)
+        self.family = np.array(self.graph.family, dtype=np.int64)
+        self.contents = np.zeros(count)  # a constant's number, or which parameter it is
+        self.contents[list(self.graph.constants)] = list(self.graph.constants.values())
+        self.contents[traced.parameter_nodes] = np.arange(len(traced.parameter_nodes))
+
+    def run(self) -> Rolled:
+        arguments: list[Given | None] = []
+        for argument in self.traced.arguments:
+            given = None
+            if argument.nodes:
+                varying = self.batched and argument.kind is Kind.ROW
+                given = self.program.given("argument", len(argument.nodes), varying)
+                self.slot[argument.nodes] = given.slots
+            arguments.append(given)
+        work = self._plan()
+        self._place_parameters(work)
+        for item in work:
+            if isinstance(item, Block):
+                self._product(item)
+            elif isinstance(item, list):
+                self._loop(item)
+            else:
+                self.slot[item] = self._scalar(item)
+        outputs = self._slots(np.array(self.traced.outputs, dtype=np.int64))
+        return Rolled(self.program, arguments, self.parameters, outputs)
+
+    def _plan(self) -> list[Block | list[int] | int]:
+        """Decide what becomes a product, what a loop, and what stays a single node."""
+        graph = self.graph
+        work: list[Block | list[int] | int] = []
+        nearness = [0] * len(graph.kinds)
+        for members in graph.live_families(self.traced.outputs):
+            op, family = graph.op[members[0]], graph.family[members[0]]
+            size = len(members)
+            if op in REDUCTIONS:
+                size = sum(len(graph.inputs[node]) for node in members) // (1 + (op is ops.DOT))
+            if size >= LEAST_LOOP:
+                nearness[family] = NEAR_LOOP
+            elif size > 1:
+                nearness[family] = max(
+                    nearness[f] for f in graph.families(graph.inputs[members[0]])
+                )
+                nearness[family] -= 1
+            if op is ops.DOT:
+                blocks, members = find_products(graph, members, self.batched)
+                work += blocks
+            if members and (nearness[family] > 0 or op is ops.TAKE):
+                work.append(members)
+            else:
+                work += members
+        return work
+
+    def _place_parameters(self, work: list[Block | list[int] | int]) -> None:
+        blocks = [item for item in work if isinstance(item, Block)]
+        for block in sorted(blocks, key=lambda block: -block.right.size):
+            for nodes in (block.right, block.left):
+                if self._are_unplaced(nodes).all() and _are_distinct(nodes):
+                    self._place(nodes)
+        for item in work:
+            if isinstance(item, list):
+                for nodes in self._columns(item):
+                    self._place_any(nodes)
+        self._place_any(np.array(self.traced.parameter_nodes, dtype=np.int64))
+
+    def _are_unplaced(self, nodes: Slots) -> Slots:
+        return (self.family[nodes] == Kind.PARAMETER) & (self.slot[nodes] < 0)  # type: ignore[no-any-return]
+
+    def _place_any(self, nodes: Slots) -> None:
+        nodes = nodes[self._are_unplaced(nodes)]
+        if nodes.size:
+            self._place(nodes[np.sort(np.unique(nodes, return_index=True)[1])])
+
+    def _place(self, nodes: Slots) -> Slots:
+        """Give parameters or constants new slots. Each row of a matrix starts on a whole vector."""
+        grid = np.atleast_2d(nodes)
+        rows, pitch = grid.shape
+        if rows > 1 and pitch > ROW_ALIGNMENT // 2:
+            pitch += -pitch % ROW_ALIGNMENT
+            pitch += ROW_ALIGNMENT * (pitch % 256 == 0)  # or all rows would share cache sets
+        places = np.arange(rows)[:, None] * pitch + np.arange(grid.shape[1])
+        if self.family[grid.flat[0]] == Kind.CONSTANT:
+            given = Given("constant", places, self.contents[grid])
+            self.program.add(given, rows * pitch, False)
+        else:
+            given = Given("parameter", places, self.contents[grid].astype(np.int64))
+            self.parameters.append(self.program.add(given, rows * pitch, False))
+            self.slot[grid] = given.start + places
+        return (given.start + places).reshape(nodes.shape)
+
+    def _columns(self, members: list[int]) -> list[Slots]:
+        """Return a loop's inputs as the arrays that it reads."""
+        op = self.graph.op[members[0]]
+        inputs = [self.graph.inputs[node] for node in members]
+        if op is ops.TAKE:
+            table = dict.fromkeys(nodes[1:] for nodes in inputs)
+            return [np.array([nodes[0] for nodes in inputs]), np.array(list(table))]
+        if op is ops.DOT:
+            halves = [(nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) for nodes in inputs]
+            return [np.fromiter(chain(*side), np.int64) for side in zip(*halves, strict=True)]
+        if op in REDUCTIONS:
+            return [np.fromiter(chain(*inputs), np.int64)]
+        return list(np.array(inputs).T)
+
+    def _slots(self, nodes: Slots) -> Slots:
+        slots = self.slot[nodes]
+        constant = slots < 0
+        if constant.any():
+            if constant.all():
+                return self._place(nodes)
+            slots[constant] = self._place(nodes[constant])
+        return slots
+
+    def _operand(self, nodes: Slots) -> Operand:
+        node = single(nodes)
+        return self._one(node) if type(node) is int else self._slots(nodes)
+
+    def _one(self, node: int) -> Operand:
+        slot = self.slot.item(node)
+        return slot if slot >= 0 else self.graph.constants[node]
+
+    def _product(self, block: Block) -> None:
+        left, right = self._slots(block.left), self._slots(block.right)
+        places = np.arange(block.out.size).reshape(block.out.shape)
+        product = Product(left, right, places)
+        self.program.add(product, places.size, varies(left), [left, right])
+        self.slot[block.out] = product.start + places
+
+    def _loop(self, members: list[int]) -> None:
+        op, columns = self.graph.op[members[0]], self._columns(members)
+        program = self.program
+        assert op is not None
+        if op is ops.TAKE:
+            index, table = self._slots(columns[0]), program.level(self._slots(columns[1]))
+            numbers: dict[tuple[int, ...], int] = {}
+            picks = [numbers.setdefault(self.graph.inputs[m][1:], len(numbers)) for m in members]
+            take = Take(index, table, np.array(picks))
+            out = program.add(
+                take, len(members), varies(index) or varies(table), [index, table]
+            ).out
+        elif op in REDUCTIONS:
+            lengths = np.array([len(self.graph.inputs[node]) for node in members]) // len(columns)
+            if op is ops.DOT:
+                terms = program.map(ops.MUL, *map(self._operand, columns))
+                terms = program.spread(terms, len(columns[0]))
+            else:
+                terms = self._slots(columns[0])
+            out = program.reduce(terms, lengths, peak=op is ops.PEAK)
+        else:
+            out = program.map(op, *map(self._operand, columns))
+        self.slot[members] = out
+
+    def _scalar(self, node: int) -> Operand:
+        op, inputs = self.graph.op[node], list(map(self._one, self.graph.inputs[node]))
+        emit = self.program.map
+        assert op is not None
+        if op not in REDUCTIONS:
+            return emit(op, *inputs)
+        if op is ops.PEAK:
+            return emit(ops.DETACH, reduce(lambda x, y: emit(ops.MAXIMUM, x, y), inputs))
+        if op is ops.DOT:
+            pairs = zip(inputs, inputs[len(inputs) // 2 :], strict=False)
+            inputs = [emit(ops.MUL, x, y) for x, y in pairs]
+        return reduce(lambda x, y: emit(ops.ADD, x, y), inputs, 0.0)
+
+
+def _are_distinct(nodes: Slots) -> bool:
+    return bool(np.bincount(nodes.ravel()).max() == 1)

@@ -1,0 +1,134 @@
+"""Optimizers: each is one scalar rule, which both `step()` and `fit` compile."""
+
+import math
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+import engine
+from engine import Leaves, Value
+from nn.module import Module
+
+
+def _checked(name: str, x: Any, below: float = math.inf) -> float:
+    if not isinstance(x, Real) or not 0 <= float(x) < below:
+        limit = f" and below {below:g}" if below < math.inf else ""
+        raise ValueError(f"{name} must be a finite number from 0 up{limit}, not {x!r}")
+    return float(x)
+
+
+def _leaves(params: Any) -> Leaves:
+    if isinstance(params, Module):
+        return Leaves(params.parameters())
+    if isinstance(params, Leaves):
+        return Leaves(params)
+    if isinstance(params, np.ndarray):
+        return _leaves(params.ravel().tolist())
+    if isinstance(params, (str, dict)) or not isinstance(params, Iterable):
+        return Leaves([params])
+    found: list[Value] = []
+    for item in params:
+        found += [item] if isinstance(item, Value) else _leaves(item)
+    return Leaves(found)
+
+
+class Optimizer:
+    """The base of optimizers. Name the numbers kept for each weight in `state`; write `update`.
+
+    >>> class Sign(Optimizer):
+    ...     def update(self, weight, gradient, lr, step):
+    ...         return weight - lr * engine.where(gradient > 0, 1, -1)
+    >>> w = Value(1.0)
+    >>> (w * w).backward()
+    >>> Sign([w], lr=0.25).step()
+    >>> w.data
+    0.75
+    """
+
+    state: tuple[str, ...] = ()
+
+    def __init__(self, params: Any, lr: float) -> None:
+        self.params = _leaves(params)
+        if not self.params:
+            raise ValueError("an optimizer needs at least one parameter")
+        self.lr = lr
+        self.compiled = engine.Update(self.update, self.params, len(self.state))
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Assigning to it never compiles anything again."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._lr = _checked("lr", lr)
+
+    def update(self, weight: Any, gradient: Any, lr: Any, step: Any, *state: Any) -> Any:
+        """Return the new weight, followed by the new state. `step` counts from 1."""
+        raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def step(self) -> None:
+        """Move each parameter by its gradient."""
+        self.compiled.apply(self._lr)
+
+    def zero_grad(self) -> None:
+        """Set each parameter's gradient to zero."""
+        self.params.zero_grad()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.params):,} parameters, lr={self.lr:g})"
+
+
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum and weight decay."""
+
+    def __init__(
+        self, params: Any, lr: float = 0.01, momentum: float = 0.0, weight_decay: float = 0.0
+    ) -> None:
+        self.momentum = _checked("momentum", momentum)
+        self.weight_decay = _checked("weight_decay", weight_decay)
+        self.state = ("velocity",) if momentum else ()
+        super().__init__(params, lr)
+
+    def update(self, weight: Any, gradient: Any, lr: Any, step: Any, *state: Any) -> Any:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * weight
+        if not state:
+            if self.momentum:
+                raise ValueError("this SGD was made without momentum: make a new one to add it")
+            return weight - lr * gradient
+        velocity = self.momentum * state[0] + gradient
+        return weight - lr * velocity, velocity
+
+
+class Adam(Optimizer):
+    """Scales each weight's step by the running size of its gradient."""
+
+    state = ("mean", "square")
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.betas = tuple(_checked("each of betas", beta, below=1) for beta in betas)
+        if len(self.betas) != 2:
+            raise ValueError(f"betas must be two numbers, not {len(self.betas)}")
+        self.eps = _checked("eps", eps)
+        self.weight_decay = _checked("weight_decay", weight_decay)
+        super().__init__(params, lr)
+
+    def update(self, weight: Any, gradient: Any, lr: Any, step: Any, *state: Any) -> Any:
+        (first, second), (mean, square) = self.betas, state
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * weight
+        mean = first * mean + (1 - first) * gradient
+        square = second * square + (1 - second) * gradient * gradient
+        # Both averages start at 0, and these factors make up for it.
+        rate, scale = lr / (1 - first**step), (1 - second**step) ** -0.5
+        return weight - rate * mean / (engine.sqrt(square) * scale + self.eps), mean, square
