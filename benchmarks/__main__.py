@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             begin = perf_counter()
             outcome = race.run(row, _entries(row, options.only), options.rounds or row.rounds)
             outcomes.append(outcome)
-            news = f"{row.name:16}{report.times(outcome.ratio):8}{report.verdict(outcome):15}"
+            news = f"{row.name:16}{report.times(outcome.ratio):8}{report.verdict(outcome):16}"
             print(f"{news}({perf_counter() - begin:.0f} s)", file=sys.stderr)
 
     print(report.details(outcomes), report.summary(outcomes), report.setting(outcomes), sep="\n\n")

@@ -100,4 +100,8 @@ def _crowd(cores: str) -> None:
 def serve() -> None:
     """Make the call that is pickled on standard input, and leave its result in a file."""
     function, arguments = pickle.load(sys.stdin.buffer)
-    Path("result").write_bytes(pickle.dumps(function(*arguments)))
+    try:
+        result = function(*arguments)
+    except inputs.NotGiven as reason:
+        result = reason
+    Path("result").write_bytes(pickle.dumps(result))

@@ -10,6 +10,10 @@ import numpy as np
 Inputs = dict[str, Any]
 
 
+class NotGiven(Exception):
+    """A problem needs a folder that the command line did not name."""
+
+
 class Folders(NamedTuple):
     data: Path | None
     fashion: Path | None
@@ -17,7 +21,7 @@ class Folders(NamedTuple):
     def find(self, option: str, name: str = "") -> Path:
         folder: Path | None = getattr(self, option)
         if folder is None:
-            raise FileNotFoundError(f"this row needs --{option}")
+            raise NotGiven(f"needs --{option}")
         return folder / name
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import child
 from benchmarks.child import Measurement
-from benchmarks.inputs import Folders
+from benchmarks.inputs import Folders, NotGiven
 from benchmarks.rows import US, Entry, Problem, Row
 
 TIMEOUT = 120
@@ -49,7 +49,10 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()
             raise Failure(said or f"ended with status {done.returncode}")
-        return pickle.loads(Path(home, "result").read_bytes())
+        result = pickle.loads(Path(home, "result").read_bytes())
+    if isinstance(result, NotGiven):
+        raise result
+    return result
 
 
 @dataclass
@@ -59,6 +62,7 @@ class Outcome:
     row: Row
     runs: dict[Entry, list[Measurement]] = field(default_factory=dict)
     failures: dict[Entry, str] = field(default_factory=dict)
+    skipped: str = ""
 
     def least(self, entry: Entry, figure: str = "") -> float:
         """The best round's figure: by default, the time that this row is about."""
@@ -108,6 +112,8 @@ class Race:
             for entry in entries:
                 try:
                     measurement = self.measure(entry, turn)
+                except NotGiven as reason:
+                    return Outcome(row, skipped=str(reason))
                 except Failure as failure:
                     outcome.failures[entry] = str(failure).splitlines()[-1]
                     if entry.library == US:

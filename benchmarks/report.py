@@ -28,6 +28,8 @@ def times(ratio: float | None) -> str:
 
 def verdict(outcome: Outcome) -> str:
     row, ratio = outcome.row, outcome.ratio
+    if outcome.skipped:
+        return outcome.skipped
     if not outcome.agrees:
         return "RESULTS DIFFER"
     if row.ours in outcome.failures:

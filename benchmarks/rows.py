@@ -152,7 +152,7 @@ ROWS = [
         "transformer", NAMES, ["JAX"], 1, 2, tolerance=1e-6, rounds=2, time="first"),
     row("names-scan", "Those steps, against one padded scan",
         "transformer", NAMES, ["JAX scan"], tolerance=1e-6),
-    fit("fit-shuffled", "shuffled", shuffle=True, tolerance=0.03),  # we draw our own order
+    fit("fit-shuffled", "shuffled", shuffle=True),  # the peers take the order that our seed gives
     fit("fit-odd", "784-101-37-10, 20,000 rows", hidden=(101, 37), rows=20_000),
     fit("fit-batch-1", "batch 1, 2,000 rows", batch=1, rows=2000),
     fit("fit-batch-7", "batch 7, 7,000 rows", batch=7, rows=7000),
