@@ -74,7 +74,7 @@ def build(plan: Plan, dtype: DTypeLike, label: str = "") -> Any:
     if "function" in plan:
         return _FUNCTIONS[plan["function"]]
     if plan["module"] in _CHAINS:
-        model: Sequential = object.__new__(_CHAINS[plan["module"]])
+        model: Sequential = Sequential.__new__(_CHAINS[plan["module"]])
         layers = [build(layer, dtype, str(k + 1)) for k, layer in enumerate(plan["layers"])]
         Sequential.__init__(model, layers)
         return model

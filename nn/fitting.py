@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,18 @@ from numpy.typing import NDArray
 
 import engine
 from nn.losses import cross_entropy, mse
-from nn.module import Module
+from nn.module import Memo, Module
 from nn.optimizers import Adam, Optimizer
-from nn.tables import require_finite, samples, table
+from nn.tables import column_names, require_finite, require_order, samples, table
 
+Model = Callable[[Any], Any]
 Loss = Callable[[Any, Any], Any]
 _MOST_KEPT = 8  # compiled functions for one model
 
 
 @dataclass
 class History:
-    """One entry for each epoch. The `val_` lists need validation data, and accuracy a classifier."""
+    """One entry for each epoch. The `val_` lists need validation data; accuracy, a classifier."""
 
     loss: list[float] = field(default_factory=list)
     val_loss: list[float] = field(default_factory=list)
@@ -34,9 +36,17 @@ class History:
     best_epoch: int | None = None  # counted from 1: the one with the lowest val_loss
 
 
-def _kept(model: Any, key: Any, make: Callable[[], Any]) -> Any:
+def _memo(model: Model) -> Memo:
+    if not callable(model):
+        raise TypeError(
+            f"a model must be callable on one sample, and {type(model).__name__} is not"
+        )
+    return model._memo if isinstance(model, Module) else Memo()
+
+
+def _kept(memo: Memo, key: Any, make: Callable[[], Any]) -> Any:
     """Return `make()`, which a Module keeps so that it is not traced again."""
-    kept = model._memo.compiled if isinstance(model, Module) else {}
+    kept = memo.compiled
     if key not in kept:
         if len(kept) >= _MOST_KEPT:
             del kept[next(iter(kept))]
@@ -44,20 +54,22 @@ def _kept(model: Any, key: Any, make: Callable[[], Any]) -> Any:
     return kept[key]
 
 
-def predict(model: Callable[[Any], Any], X: Any) -> NDArray[Any]:
+def predict(model: Model, X: Any) -> NDArray[Any]:
     """Return a float array with the model's outputs in a row for each row of `X`."""
 
     def outputs(x: Any) -> Any:
         return engine.floats(np.atleast_1d(np.asarray(model(x), dtype=object)))
 
-    return _kept(model, None, lambda: engine.jit(outputs)).map(table(X, "X"))  # type: ignore[no-any-return]
+    memo = _memo(model)
+    require_order(X, "X", memo.columns)
+    result: NDArray[Any] = _kept(memo, None, lambda: engine.jit(outputs)).map(table(X, "X"))
+    return result
 
 
 class _Objective:
     """A model and its loss as one compiled function of a sample."""
 
-    def __init__(self, model: Module, loss: Loss | None) -> None:
-        self.given = loss
+    def __init__(self, model: Model, loss: Loss | None) -> None:
         self.seen: list[tuple[Loss, int]] = []
         note = self.seen
 
@@ -78,12 +90,12 @@ class _Objective:
         if loss is cross_entropy and y.shape[1:] == (1,) and outputs > 1:
             y = y[:, 0]
         if hasattr(loss, "check_targets"):
-            loss.check_targets(y.astype(float), outputs)
+            loss.check_targets(y.astype(float, copy=False), outputs)
         return y
 
 
 def fit(
-    model: Module,
+    model: Model,
     X: Any,
     y: Any,
     loss: Loss | None = None,
@@ -113,21 +125,26 @@ def fit(
         _require_count("patience", patience, 1)
         if validation is None:
             raise ValueError("patience needs validation=(X, y), to tell when to stop")
-    if not (loss is None or callable(loss)):
-        raise TypeError(f"loss must be a function such as nn.mse, not {loss!r}")
-    optimizer = Adam(model.parameters()) if optimizer is None else optimizer
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"optimizer must be like nn.SGD(model.parameters()), not {optimizer!r}")
+    for name, function in (("loss", loss), ("schedule", schedule), ("callback", callback)):
+        if not (function is None or callable(function)):
+            raise TypeError(f"{name} must be a function, not {function!r}")
+    memo, optimizer = _memo(model), _optimizer(model, optimizer)
 
     inputs, targets = samples(X, y)
-    objective = _kept(model, (id(loss), targets.shape[1:]), lambda: _Objective(model, loss))
+    # Each look-up of a method makes a new object, and other losses need not be hashable.
+    key = loss if isinstance(loss, MethodType) else id(loss), inputs.shape[1:], targets.shape[1:]
+    objective = _kept(memo, key, lambda: _Objective(model, loss))
     descent = engine.Descent(objective.compiled, optimizer.compiled)
     dtype = descent.trace(inputs, targets).dtype
     objective.targets(targets)
-    check = None if validation is None else _Validation(model, objective, validation, inputs)
+    check = None
+    if validation is not None:
+        check = _Validation(model, objective, validation, inputs.shape[1:], dtype)
+        require_order(validation[0], "the validation X", column_names(X))
 
     history, best = History(), None
-    generator = np.random.default_rng(random.getrandbits(128) if seed is None else seed)
+    if shuffle:
+        generator = np.random.default_rng(random.getrandbits(128) if seed is None else seed)
     steps = math.ceil(len(inputs) / batch_size)
     with _bar(progress, epochs, steps, batch_size, history) as report:
         for epoch in range(epochs):
@@ -151,9 +168,10 @@ def fit(
                 ) from None
             except (ValueError, IndexError):
                 # The compiled steps check the rows as they read them, and have undone their work.
-                require_finite(X, "X", dtype)
-                require_finite(y, "y", dtype)
+                require_finite(inputs, "X", X, dtype)
+                require_finite(targets, "y", y, dtype)
                 raise
+            memo.columns = column_names(X)
             history.loss.append(float(losses.mean()))
             history.lr.append(optimizer.lr)
             if check is not None and check.is_best(history) and patience is not None:
@@ -167,34 +185,58 @@ def fit(
     return history
 
 
+def _optimizer(model: Model, optimizer: Optimizer | None) -> Optimizer:
+    if optimizer is None:
+        if not hasattr(model, "parameters"):
+            raise TypeError("the model has no parameters(), so pass optimizer=nn.Adam(its Values)")
+        return Adam(model.parameters())
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be like nn.SGD(model.parameters()), not {optimizer!r}")
+    if type(optimizer).step is not Optimizer.step:
+        raise TypeError(
+            f"{type(optimizer).__name__} overrides step(), which fit would never call. "
+            "Put the rule in update(), or write a training loop of your own."
+        )
+    return optimizer
+
+
 def _require_count(name: str, count: Any, least: int) -> None:
     if not isinstance(count, Integral) or int(count) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
 
 
 class _Validation:
-    def __init__(self, model: Module, objective: _Objective, data: Any, inputs: Any) -> None:
+    def __init__(
+        self, model: Model, objective: _Objective, data: Any, shape: tuple[int, ...], dtype: Any
+    ) -> None:
         if not isinstance(data, (tuple, list)) or len(data) != 2:
             raise TypeError("validation must be a pair (X, y)")
-        self.model, self.loss = model, objective.seen[-1][0]
-        self.X, y = samples(*data, names=("the validation X", "the validation y"))
-        require_finite(data[0], "the validation X")
-        if self.X.shape[1:] != inputs.shape[1:]:
-            raise ValueError(
-                f"rows of the validation X have shape {self.X.shape[1:]}, not {inputs.shape[1:]}"
-            )
-        self.y, self.compiled = objective.targets(y), objective.compiled
+        self.model, self.loss, self.compiled = model, objective.seen[-1][0], objective.compiled
+        self.X, self.y = samples(data[0], data[1], "the validation ")
+        require_finite(self.X, "the validation X", data[0], dtype)
+        require_finite(self.y, "the validation y", data[1], dtype)
+        if self.X.shape[1:] != shape:
+            raise ValueError(f"rows of the validation X have shape {self.X.shape[1:]}, not {shape}")
+        try:
+            self.labels = objective.targets(self.y)
+            self.mean_loss()  # finds an index that is out of range before any weight changes
+        except (ValueError, IndexError) as error:
+            error.add_note("This is in the validation data.")
+            raise
+
+    def mean_loss(self) -> float:
+        return float(engine.floats(np.ravel(self.compiled.mean(self.X, self.y))).item())
 
     def is_best(self, history: History) -> bool:
         """Add this epoch's figures to the history, and say whether its loss is the lowest yet."""
-        loss = engine.floats(np.ravel(self.compiled.mean(self.X, self.y))).item()
+        loss = self.mean_loss()
         is_best = loss < min((x for x in history.val_loss if x == x), default=math.inf)
         history.val_loss.append(loss)
         if is_best:
             history.best_epoch = len(history.val_loss)
         if hasattr(self.loss, "correct"):
             outputs = predict(self.model, self.X).reshape(len(self.X), -1)
-            history.val_accuracy.append(float(np.mean(self.loss.correct(outputs, self.y))))
+            history.val_accuracy.append(float(np.mean(self.loss.correct(outputs, self.labels))))
         return bool(is_best)
 
 
@@ -207,9 +249,8 @@ def _bar(shown: bool, epochs: int, steps: int, batch_size: int, history: History
     from tqdm import tqdm
 
     def note(loss: float) -> None:
-        figures = {"loss": loss}
-        for name in ("val_loss", "val_accuracy"):
-            figures |= {name: x for x in getattr(history, name)[-1:]}
+        lists = {"loss": [loss], "val_loss": history.val_loss, "val_accuracy": history.val_accuracy}
+        figures = {name: entries[-1] for name, entries in lists.items() if entries}
         bar.set_description_str(f"epoch {min(len(history.loss) + 1, epochs)}/{epochs}", False)
         bar.set_postfix(figures, refresh=False)
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 import engine
 from engine import Leaves, Value, constant, dot, take, values
 from nn.module import Module
+from nn.parts import function_name
 
 Function = Callable[[Any], Any]
 Activation = str | Function | None
@@ -44,11 +45,6 @@ def _activation(choice: Activation) -> Function | None:
             f"an activation is a function or one of {', '.join(ACTIVATIONS)}, not {choice!r}"
         )
     return choice
-
-
-def function_name(function: Function | None) -> str:
-    """Name an activation, or a function that is a step of a Sequential."""
-    return "none" if function is None else getattr(function, "__name__", None) or repr(function)
 
 
 def _generator(seed: Seed) -> np.random.Generator:

@@ -1,7 +1,7 @@
 """Optimizers: each is one scalar rule, which both `step()` and `fit` compile."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -21,13 +21,18 @@ def _checked(name: str, x: Any, below: float = math.inf) -> float:
 
 def _leaves(params: Any) -> Leaves:
     if isinstance(params, Module):
-        return Leaves(params.parameters())
+        return _leaves(params.parameters())
     if isinstance(params, Leaves):
         return Leaves(params)
     if isinstance(params, np.ndarray):
         return _leaves(params.ravel().tolist())
-    if isinstance(params, (str, dict)) or not isinstance(params, Iterable):
+    if isinstance(params, Value):
         return Leaves([params])
+    if isinstance(params, (str, bytes, Mapping)) or not isinstance(params, Iterable):
+        raise TypeError(
+            "an optimizer takes Values, modules, or lists and arrays of them, such as "
+            f"model.parameters(), not a {type(params).__name__}"
+        )
     found: list[Value] = []
     for item in params:
         found += [item] if isinstance(item, Value) else _leaves(item)
@@ -53,6 +58,8 @@ class Optimizer:
         self.params = _leaves(params)
         if not self.params:
             raise ValueError("an optimizer needs at least one parameter")
+        if isinstance(self.state, str):
+            raise TypeError(f"state is a tuple of names: write state = ({self.state!r},)")
         self.lr = lr
         self.compiled = engine.Update(self.update, self.params, len(self.state))
 

@@ -4,9 +4,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from nn.layers import function_name
-from nn.module import Module, attributes
-from nn.tensors import Route, Tensor, search
+from nn.parts import Part, Route, Tensor, attributes, function_name, search
 
 Row = tuple[str, str, str]
 
@@ -15,7 +13,7 @@ _MOST_ALIKE = 4  # a longer run of equal parts becomes one row
 _WIDEST = 60
 
 
-def text(model: Module) -> str:
+def text(model: Part) -> str:
     """Return the table for a terminal."""
     head, *body, total = rows = _rows(model)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -24,7 +22,7 @@ def text(model: Module) -> str:
     return "\n".join(f"{a:<{widths[0]}}  {b:<{widths[1]}}  {c:>{widths[2]}}" for a, b, c in lines)
 
 
-def html(model: Module) -> str:
+def html(model: Part) -> str:
     """Return the table for a notebook. It has no colours, so it suits any theme."""
     head, *body, total = _rows(model)
     lines = "".join(_html_row(row, "td") for row in body) + _html_row(total, "th")
@@ -37,7 +35,7 @@ def _html_row(row: Row, tag: str) -> str:
     return f"<tr>{''.join(inner)}</tr>"
 
 
-def _rows(model: Module) -> list[Row]:
+def _rows(model: Part) -> list[Row]:
     _, *parts = search(model, lambda module: attributes(module).items() if module is model else ())
     body: list[Row] = []
     for (_, kind, count), run in groupby(parts, lambda p: (p[0][0], _kind(p[1]), _count(p[1]))):
@@ -67,7 +65,7 @@ def _kind(part: Any) -> str:
 
 
 def _count(part: Any) -> int:
-    if isinstance(part, Module):
+    if isinstance(part, Part):
         return len(set(part.parameters()))
     return len(set(part.entries)) if isinstance(part, Tensor) else 0
 

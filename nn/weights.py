@@ -16,7 +16,8 @@ from safetensors import SafetensorError, safe_open
 from nn import architecture
 from nn.layers import Sequential
 from nn.module import Module
-from nn.tensors import Tensor, tensors
+from nn.parts import Tensor
+from nn.tensors import tensors
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -1,6 +1,7 @@
 import copy
 import pickle
-from collections import deque
+import random
+from collections import OrderedDict, UserDict, deque
 
 import cloudpickle
 import numpy as np
@@ -146,3 +147,64 @@ def test_cloudpickle_carries_a_local_class_and_a_lambda():
 
     model = Local(layer=nn.Layer(2, 1, activation=lambda v: v * v))
     assert pickle.loads(cloudpickle.dumps(model))([1, 2]).data == model([1, 2]).data
+
+
+def test_a_slot_filled_after_a_search_is_found():
+    class Slotted(nn.Module):
+        __slots__ = ("w",)
+
+    model = Bag(inner=Slotted())
+    assert model.parameters() == []
+    model.inner.w = Value(1)
+    assert same(model.parameters(), [model.inner.w])
+
+
+def test_an_override_that_comes_after_a_search_is_obeyed():
+    class Own(Bag):
+        pass
+
+    model = Bag(inner=Own(w=Value(1)))
+    assert len(model.parameters()) == 1
+    Own.parameters = lambda self: []
+    assert len(model.parameters()) == 0
+    model.inner.__class__ = Bag
+    assert [len(model.parameters()) for _ in range(4)] == [1] * 4
+    model.inner.__class__ = Own
+    assert len(model.parameters()) == 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_parameters_never_go_stale_under_random_edits(seed):
+    rng = random.Random(seed)
+
+    def entry():
+        # All are equal to 1, so that only their identity tells them apart.
+        return rng.choice([Value(1), Value(1), values([1])[0], 1.0, constant(1), Value(1) * 1])
+
+    def holder():
+        entries = [entry() for _ in range(rng.choice([1, 3, 12]))]
+        entries = rng.choice([entries, [1.0] * len(entries), [Value(1) for _ in entries]])
+        named = {f"k{k}": x for k, x in enumerate(entries)}
+        options = [kind(entries) for kind in (list, Leaves, deque)]
+        options += [named, OrderedDict(named), Bag(**named), np.array(entries, dtype=object)]
+        holders.append(rng.choice(options + [UserDict(named)] * (seed == 0)))
+        return holders[-1]
+
+    holders = []
+    model = Bag(a=holder(), b=(holder(), [holder()]), c=holder())
+    for _ in range(40):
+        target = rng.choice(holders)
+        target = vars(target) if isinstance(target, Bag) else target
+        new = holder() if rng.random() < 0.2 and not isinstance(target, Leaves) else entry()
+        keys = list(target if hasattr(target, "keys") else range(len(target)))
+        key, move = rng.choice(keys), rng.randrange(3)
+        if move == 0 or isinstance(target, np.ndarray):
+            target[key] = new
+        elif hasattr(target, "keys"):
+            target[key if move == 1 else f"n{len(keys)}"] = target.pop(key) if move == 1 else new
+        elif move == 1:
+            target.reverse()
+        else:
+            target.append(new)
+        for _ in range(2):
+            assert same(model.parameters(), copy.copy(model).parameters())
