@@ -1,0 +1,64 @@
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+DEMOS = Path(__file__).parents[2] / "demos"
+each_notebook = pytest.mark.parametrize("path", sorted(DEMOS.glob("*.ipynb")), ids=lambda p: p.stem)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def shown(cell):
+    """Return the text that a cell shows. For a picture, that is its one-line description."""
+    return "".join(
+        output.text if output.output_type == "stream" else output.data["text/plain"]
+        for output in cell.outputs
+    )
+
+
+def steady(text):
+    """Blank out what differs between machines: rounding errors and a cell's temporary file."""
+    return re.sub(r"\d\.\de(-1\d|-0[89]|\+00)|\d+\.py", "…", text)
+
+
+@each_notebook
+def test_a_notebook_runs_and_shows_the_text_that_was_saved(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    saved, fresh = nbformat.read(path, 4), nbformat.read(path, 4)
+    NotebookClient(fresh, timeout=120).execute(cwd=tmp_path)
+    for before, after in zip(code_cells(saved), code_cells(fresh), strict=True):
+        # Libraries write notices of their own there, such as matplotlib's on its first run.
+        after.outputs = [output for output in after.outputs if output.get("name") != "stderr"]
+        assert steady(shown(after)) == steady(shown(before)), "run the notebook and save it again"
+
+
+@each_notebook
+def test_a_notebook_is_saved_small_and_run_from_top_to_bottom(path):
+    notebook = nbformat.read(path, 4)
+    nbformat.validate(notebook)
+    counts = [cell.execution_count for cell in code_cells(notebook)]
+    assert counts == list(range(1, len(counts) + 1))
+    assert path.stat().st_size < 300_000
+
+
+@each_notebook
+def test_a_notebook_keeps_no_widgets_paths_or_timings(path):
+    notebook = nbformat.read(path, 4)
+    assert "widgets" not in notebook.metadata
+    for cell in code_cells(notebook):
+        assert "execution" not in cell.metadata
+        assert not any("widget" in kind for out in cell.outputs for kind in out.get("data", ()))
+        assert not re.search(r"(/[\w.-]+){2}|[A-Z]:\\|\d ?[mµn]?s\b|\w/s\b", shown(cell))
+
+
+@each_notebook
+def test_the_links_of_a_notebook_lead_to_files(path):
+    prose = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown"]
+    links = re.findall(r"\]\(([^):#]+)[)#]", "\n".join(prose))
+    assert [link for link in links if not (DEMOS / link).exists()] == []
