@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from types import MethodType
 from typing import Any
 
@@ -62,7 +62,13 @@ def predict(model: Model, X: Any) -> NDArray[Any]:
 
     memo = _memo(model)
     require_order(X, "X", memo.columns)
-    result: NDArray[Any] = _kept(memo, None, lambda: engine.jit(outputs)).map(table(X, "X"))
+    rows = table(X, "X")
+    try:
+        result: NDArray[Any] = _kept(memo, None, lambda: engine.jit(outputs)).map(rows)
+    except (ValueError, TypeError) as error:
+        if rows.ndim == 1:
+            error.add_note("X is flat, so each number is a sample. For one sample, pass [x].")
+        raise
     return result
 
 
@@ -121,6 +127,8 @@ def fit(
     """
     for name, count, least in (("epochs", epochs, 0), ("batch_size", batch_size, 1)):
         _require_count(name, count, least)
+    if isinstance(seed, Real):
+        _require_count("seed", seed, 0)
     if patience is not None:
         _require_count("patience", patience, 1)
         if validation is None:

@@ -304,6 +304,11 @@ def test_a_loaded_model_trains_and_predicts(tmp_path):
     assert nn.predict(model, X[:0]).shape == (0, 3)
 
 
+def test_predict_says_how_to_pass_one_sample():
+    with pytest.raises(ValueError, match=r"For one sample, pass \[x\]"):
+        nn.predict(classifier(), X[0])
+
+
 def test_validation_figures_are_those_of_the_weights_after_each_epoch():
     def measure(epoch, history):
         outputs = nn.predict(model, X[15:])
@@ -450,6 +455,7 @@ def spoilt(array, entry):
         ({"validation": 0.1}, "a pair"),
         ({"patience": 2}, "needs validation"),
         ({"epochs": 1.5}, "epochs must be a whole number"),
+        ({"seed": -1, "shuffle": True}, "seed must be a whole number"),
         ({"batch_size": 0}, "batch_size must be a whole number"),
         ({"schedule": lambda epoch: -1}, "lr must be"),
         ({"callback": []}, "callback must be a function"),
