@@ -12,10 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import ops, tracing
+from engine.forward_mode import slopes_of
 from engine.functions import floats
 from engine.storage import values
-from engine.sweep import sweeps
 from engine.value import Value
+
+_HIDDEN_PATHS = (
+    "takes a gradient by Params in a compiled function that was passed Values. The compiled code "
+    "could not see where they repeat or depend on the Params. Pass floats(x), or write "
+    "gradient(f, x), or take the gradient outside: gradient(lambda: jit(f)(x), Params(...))."
+)
 
 
 class _Nesting(threading.local):
@@ -120,7 +126,7 @@ def _differentiate(
     if scalar:
         outputs = outputs.reshape(())
     roots = [x if isinstance(x, Value) else _constant_result(x) for x in outputs.flat]
-    slopes = sweeps(roots, inputs, symbolic=again or tracing.is_tracing())
+    slopes = slopes_of(roots, inputs, symbolic=again or tracing.is_tracing())
     if again or tracing.is_tracing():
         finish = _as_value if again else floats
         roots, slopes = list(map(finish, roots)), [list(map(finish, row)) for row in slopes]
@@ -169,6 +175,8 @@ def gradient(f: Callable[..., Any], *arguments: Any) -> Any:
     if not arguments:
         raise TypeError("gradient needs the point to differentiate at, or Params([...])")
     if len(arguments) == 1 and isinstance(arguments[0], Params):
+        if tracing.is_given_values():
+            raise tracing.refusal(_HIDDEN_PATHS)
         leaves = arguments[0].leaves()
         _, slopes = _differentiate(f, leaves, given_values=False, scalar=True)
         return Gradients(dict(zip(leaves, slopes.tolist(), strict=True)))

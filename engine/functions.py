@@ -66,6 +66,8 @@ def floats(x: Any) -> Any:
     """
     if isinstance(x, Value):
         return ops.DETACH(x).as_number() if tracing.is_tracing() else x.data
+    if isinstance(x, Operand):  # in a primitive's rule that is being compiled
+        return ops.DETACH(x)
     if isinstance(x, (list, tuple, np.ndarray)):
         with np.errstate(all="ignore"):
             return tighten(np.frompyfunc(floats, 1, 1)(np.asanyarray(x, dtype=object)))
@@ -86,7 +88,7 @@ class _Rule:
         self.name, self.function = name, function
 
     def __call__(self, g: Any, out: Any, *inputs: Any) -> Sequence[Any]:
-        shares = ieee(self.function, g, out, *inputs)
+        shares: Sequence[Any] = ieee(self.function, g, out, *inputs)
         if not isinstance(shares, (tuple, list)):
             shares = (shares,)
         if len(shares) != len(inputs):

@@ -69,7 +69,7 @@ class Op:
 
     def contributions(self, g: Any, out: Any, *inputs: Any) -> Sequence[Any]:
         """Run the rule, with IEEE's inf and NaN where Python's floats would raise."""
-        return ieee(self.rule, g, out, *inputs)
+        return ieee(self.rule, g, out, *inputs)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return self.name
@@ -85,7 +85,7 @@ def _built_in(name: str) -> Op:
 
 
 def ieee(function: Callable[..., Any], *inputs: Any) -> Any:
-    """Call `function`; if Python's floats raise or turn complex, call it on NumPy's, which don't."""
+    """Call `function`; if Python's floats raise or turn complex, call it again on NumPy's."""
     try:
         result = function(*inputs)
         if complex not in map(type, result if isinstance(result, (tuple, list)) else [result]):

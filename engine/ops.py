@@ -111,8 +111,8 @@ NEG = _op("neg", "−", operator.neg, lambda g, out, x: (-g,))
 ABS = _op("abs", "abs", abs, lambda g, out, x: (g * SIGN(x),))
 POW = _op("pow", "**", _power, _pow_rule)
 # The exponent of POWER is a constant, never data, so its rule may branch on it.
-POWER = _op("power", "**", _power,
-            lambda g, out, x, n: (g * (n * POWER(x, n - 1)) if n else 0.0, None))
+POWER: Op = _op("power", "**", _power,
+                lambda g, out, x, n: (g * (n * POWER(x, n - 1)) if n else 0.0, None))
 
 EXP = _math("exp", lambda g, out, x: (g * out,))
 EXPM1 = _math("expm1", lambda g, out, x: (g * EXP(x),))
@@ -120,7 +120,7 @@ LOG = _math("log", lambda g, out, x: (g / x,))
 LOG1P = _math("log1p", lambda g, out, x: (g / (1 + x),))
 SQRT = _math("sqrt", lambda g, out, x: (g / (2 * out),))
 SIN = _math("sin", lambda g, out, x: (g * COS(x),))
-COS = _math("cos", lambda g, out, x: (-g * SIN(x),))
+COS: Op = _math("cos", lambda g, out, x: (-g * SIN(x),))
 TAN = _math("tan", lambda g, out, x: (g * (1 + out * out),))
 ARCSIN = _math("arcsin", lambda g, out, x: (g / SQRT((1 - x) * (1 + x)),))
 ARCCOS = _math("arccos", lambda g, out, x: (-g / SQRT((1 - x) * (1 + x)),))
@@ -128,9 +128,9 @@ ARCTAN = _math("arctan", lambda g, out, x: (g / (1 + x * x),))
 ARCTAN2 = _math("arctan2", lambda g, out, y, x: (g * x / HYPOT(x, y) / HYPOT(x, y),
                                                  -g * y / HYPOT(x, y) / HYPOT(x, y)))
 SINH = _math("sinh", lambda g, out, x: (g * COSH(x),))
-COSH = _math("cosh", lambda g, out, x: (g * SINH(x),))
-HYPOT = _math("hypot", lambda g, out, x, y: (WHERE(out == 0, 0.0, g * x / out),
-                                             WHERE(out == 0, 0.0, g * y / out)))
+COSH: Op = _math("cosh", lambda g, out, x: (g * SINH(x),))
+HYPOT: Op = _math("hypot", lambda g, out, x, y: (WHERE(out == 0, 0.0, g * x / out),
+                                                 WHERE(out == 0, 0.0, g * y / out)))
 TANH = _op("tanh", "tanh", math.tanh, lambda g, out, x: (g * (1 - out * out),))
 ERF = _op("erf", "erf", math.erf, lambda g, out, x: (g * (2 / math.sqrt(math.pi)) * EXP(-x * x),))
 SIGMOID = _op("sigmoid", "sigmoid", _sigmoid, lambda g, out, x: (g * out * (1 - out),))
@@ -142,9 +142,9 @@ MAXIMUM = _op("maximum", "max", lambda x, y: x if x > y or x != x else y,
               lambda g, out, x, y: (_share(g, x > y, x < y), _share(g, x < y, x > y)))
 MINIMUM = _op("minimum", "min", lambda x, y: x if x < y or x != x else y,
               lambda g, out, x, y: (_share(g, x < y, x > y), _share(g, x > y, x < y)))
-WHERE = _op("where", "where", lambda condition, x, y: x if condition else y,
-            lambda g, out, condition, x, y: (None, g, g),
-            gate=lambda condition, x, y: (False, condition != 0, condition == 0))
+WHERE: Op = _op("where", "where", lambda condition, x, y: x if condition else y,
+                lambda g, out, condition, x, y: (None, g, g),
+                gate=lambda condition, x, y: (False, condition != 0, condition == 0))
 TAKE = _op("take", "take", lambda i, *table: table[position(i, len(table))],
            lambda g, out, i, *table: (None, *[g] * len(table)),
            gate=lambda i, *table: (False, *[i == k for k in range(len(table))]))
@@ -155,7 +155,7 @@ LOGSUMEXP = _op("logsumexp", "logsumexp", _logsumexp,
 COPY = _op("copy", "=", lambda x: x, lambda g, out, x: (g,))
 
 DETACH = _flat("detach", "detach", lambda x: x)
-SIGN = _flat("sign", "sign", lambda x: 1.0 if x > 0 else -1.0 if x < 0 else x)
+SIGN: Op = _flat("sign", "sign", lambda x: 1.0 if x > 0 else -1.0 if x < 0 else x)
 PEAK = _flat("peak", "max", lambda *xs: math.nan if any(map(math.isnan, xs)) else max(xs))
 LESS = _flat("less", "<", lambda x, y: float(x < y))
 AT_MOST = _flat("at_most", "≤", lambda x, y: float(x <= y))

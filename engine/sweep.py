@@ -26,7 +26,7 @@ def shares(node: Value, g: Any, symbolic: bool = False) -> Iterator[tuple[int, A
 
 def _as_values(node: Value) -> list[Any]:
     nodes = (node, *node.parents)
-    if tracing.is_tracing():
+    if tracing.is_tracing() and not hasattr(node, "_saved"):  # a stand-in has no numbers
         return [x._data if type(x) is Constant else x for x in nodes]
     return [_as_it_was(x, saved) for x, saved in zip(nodes, node._saved, strict=True)]
 
@@ -34,6 +34,8 @@ def _as_values(node: Value) -> list[Any]:
 def _as_it_was(node: Value, saved: float) -> Any:
     if type(node) is Constant:
         return saved
+    if tracing.is_tracing():  # its data may be assigned between any two calls
+        return node - node.detach() + saved
     return node if node._data == saved else result(ops.COPY, (node,), (saved, saved))
 
 

@@ -1,5 +1,6 @@
 """What the core knows of tracing: whether this thread is doing it, and how to refuse."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ class Recorder(Protocol):
     """Takes the place of `Value.apply` while a function is traced."""
 
     refused: "TraceError | None"
+    given_values: bool  # whether any argument of the function is a Value
 
     def __call__(self, op: Op, inputs: Sequence[Any]) -> Any:
         """Record `op` of `inputs` and return the node."""
@@ -25,7 +27,7 @@ recorders: dict[int, Recorder] = {}
 
 _HERE = Path(__file__).parent
 _LIBRARIES = tuple(
-    str(Path(folder) / "_")[:-1]
+    f"{folder}{os.sep}"
     for folder in (_HERE, _HERE.with_name("nn"), *map(sysconfig.get_path, ("stdlib", "purelib")))
 )
 
@@ -39,6 +41,11 @@ def is_tracing() -> bool:
     return bool(recorders) and get_ident() in recorders
 
 
+def is_given_values() -> bool:
+    """Say whether this thread is tracing a function that was passed Values."""
+    return is_tracing() and recorders[get_ident()].given_values
+
+
 def users_line(frame: FrameType | None = None) -> str:
     """Name the innermost running line that belongs to no library, as `file.py:12`."""
     frame = frame or sys._getframe(1)
@@ -47,9 +54,9 @@ def users_line(frame: FrameType | None = None) -> str:
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 
-def refusal(problem: str) -> TraceError:
-    """Make the error for something that the user's current line does."""
-    error = TraceError(f"{users_line()} {problem}")
+def refusal(problem: str, frame: FrameType | None = None) -> TraceError:
+    """Make the error for something that the user's current line does, or did in `frame`."""
+    error = TraceError(f"{users_line(frame)} {problem}")
     if is_tracing():
         recorders[get_ident()].refused = error
     return error

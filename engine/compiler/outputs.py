@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -12,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import tracing
-from engine.compiler.trace import TracedCondition
+from engine.compiler.trace import TracedCondition, check_origin
 from engine.derivatives import Gradients
 from engine.op import NUMBERS
 from engine.value import Constant, Value, constant
 
 _SCALARS = (Value, *NUMBERS)
+_EXACT = 2**53  # a float holds every whole number up to here
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +29,27 @@ class Piece:
     span: slice
     shape: tuple[int, ...]
     is_array: bool
-    is_condition: bool
+    whole: dict[int, type]  # bool or int, for each entry that is one
 
-    def finish(self, entries: NDArray[Any], leading: tuple[int, ...] = ()) -> Any:
+    @property
+    def is_condition(self) -> bool:
+        """Whether some entry must be turned from a float into a bool or an int."""
+        return bool(self.whole)
+
+    def finish(
+        self, entries: NDArray[Any], leading: tuple[int, ...] = (), averaged: bool = False
+    ) -> Any:
         """Give its entries the type that the function returns, or stack them behind `leading`."""
+        as_array = self.is_array or leading
+        if self.whole and not averaged:
+            if not as_array:
+                entries = entries.astype(object)
+                for k, kind in self.whole.items():
+                    entries[k] = kind(entries[k])
+            elif len(self.whole) == entries.shape[-1]:
+                entries = entries.astype(int if int in self.whole.values() else bool)
         array = entries.reshape(leading + self.shape)
-        if self.is_condition:
-            array = array != 0
-        return array if self.is_array or leading else array.tolist()
+        return array if as_array else array.tolist()
 
 
 Fill = Callable[[Piece], Any]
@@ -53,12 +68,15 @@ class Outputs:
         self.seeded = np.flatnonzero(self.is_value)
         self.is_scalar = isinstance(returned, _SCALARS)
 
-    def assemble(self, numbers: Any, entries: Any, leading: tuple[int, ...] = ()) -> Any:
+    def assemble(
+        self, numbers: Any, entries: Any, leading: tuple[int, ...] = (), averaged: bool = False
+    ) -> Any:
         """Build a result from the flat outputs, as `numbers` and as `entries` with the Values."""
 
         def fill(piece: Piece) -> Any:
             has_values = entries is not numbers and self.is_value[piece.span].any()
-            return piece.finish((entries if has_values else numbers)[..., piece.span], leading)
+            chosen = entries if has_values else numbers
+            return piece.finish(chosen[..., piece.span], leading, averaged)
 
         return self.build(fill)
 
@@ -75,15 +93,23 @@ class Outputs:
     def _piece(self, x: Any) -> Piece:
         array = np.asarray(x, dtype=object)
         entries = array.ravel().tolist()
-        for entry in entries:
-            if not isinstance(entry, _SCALARS):
+        # In an object array, as from zeros_like, an int stands where the eager run has a float.
+        keeps_ints = getattr(x, "dtype", None) != np.dtype(object)
+        whole: dict[int, type] = {}
+        for k, entry in enumerate(entries):
+            if isinstance(entry, (TracedCondition, bool, np.bool_)):
+                whole[k] = bool
+            elif isinstance(entry, Value):
+                check_origin(entry)
+            elif keeps_ints and isinstance(entry, (int, np.integer)) and abs(int(entry)) <= _EXACT:
+                whole[k] = int
+            elif not isinstance(entry, NUMBERS):
                 raise _unreturnable(entry)
-        conditions = (TracedCondition, bool, np.bool_)
         piece = Piece(
             slice(len(self.nodes), len(self.nodes) + math.prod(array.shape)),
             array.shape,
             isinstance(x, np.ndarray),
-            bool(entries) and all(isinstance(entry, conditions) for entry in entries),
+            whole,
         )
         self.nodes += [x if isinstance(x, Value) else constant(x) for x in entries]
         self.pieces.append(piece)
@@ -103,19 +129,31 @@ def _container(x: Any) -> tuple[Callable[[list[Any]], Any], list[Any]]:
     kind: Any = type(x)
     if isinstance(x, (list, tuple)):
         return getattr(kind, "_make", list if isinstance(x, list) else tuple), list(x)
-    if isinstance(x, (dict, Gradients)):
-        mapping = x.slopes if isinstance(x, Gradients) else x
-        keys, wrap = list(mapping), Gradients if isinstance(x, Gradients) else dict
-        return lambda items: wrap(dict(zip(keys, items, strict=True))), list(mapping.values())
+    if isinstance(x, Gradients):
+        make_slopes, slopes = _container(x.slopes)
+        return lambda items: Gradients(make_slopes(items)), slopes
+    if isinstance(x, dict):
+        keys, empty = list(x), copy.copy(x)
+        empty.clear()
+
+        def make_dict(items: list[Any]) -> Any:
+            made = copy.copy(empty)
+            for key, item in zip(keys, items, strict=True):
+                made[key] = item
+            return made
+
+        return make_dict, list(x.values())
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
-        names = list(vars(x))
+        fields = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
+        names = list(dict.fromkeys([*fields, *getattr(x, "__dict__", ())]))
 
         def make(items: list[Any]) -> Any:
             made = object.__new__(kind)
-            vars(made).update(zip(names, items, strict=True))
+            for name, item in zip(names, items, strict=True):
+                object.__setattr__(made, name, item)  # as it may be frozen
             return made
 
-        return make, list(vars(x).values())
+        return make, [getattr(x, name) for name in names]
     raise _unreturnable(x)
 
 
@@ -135,10 +173,11 @@ def average(results: list[Any]) -> Any:
     """Average the results of separate calls as `mean` does."""
 
     def mean(pieces: list[Any]) -> Any:
-        total = sum(map(np.asarray, pieces) if isinstance(pieces[0], list) else pieces) / len(
-            pieces
-        )
-        return total.tolist() if isinstance(pieces[0], list) else total
+        if isinstance(pieces[0], list):
+            return mean([np.asarray(piece) for piece in pieces]).tolist()
+        if len(shapes := {np.shape(piece) for piece in pieces}) > 1:
+            raise ValueError(f"mean needs results of one shape, not {sorted(shapes)}")
+        return sum(pieces) / len(pieces)
 
     return _combine(results, mean)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from engine.backward import NO_GRADIENT
 from engine.compiler.program import Given
 from engine.op import Op
-from engine.value import Value, births, constant, result
+from engine.value import Value, births, result
 
 _ONLY_ONCE = (
     "a result that jit computed outside a nested derivative cannot be differentiated twice. "
@@ -38,13 +38,14 @@ class Seeds(float):
     __radd__ = __add__
 
 
-def _output_rule(g: Any, out: Any, call: Any, index: float) -> tuple[Seeds, None]:
-    if isinstance(call, Value):
+def _output_rule(g: Any, out: Any, index: Any) -> tuple[Seeds]:
+    if isinstance(out, Value):
         raise TypeError(_ONLY_ONCE)
-    return Seeds.of(g, [(int(index), g)]), None
+    return (Seeds.of(g, [(int(index), g)]),)
 
 
-OUTPUT = Op("output", "output", lambda call, index: call, _output_rule)
+# The parent is the whole call, which has no one number. An output saves its own index instead.
+OUTPUT = Op("output", "output", lambda index: index, _output_rule)
 
 
 class Pullback(Op):
@@ -63,7 +64,7 @@ class Pullback(Op):
         self.plan.release(self.workspace)
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         """What pictures call it."""
         return f"jit({self.plan.name})"
 
@@ -94,7 +95,7 @@ class Pullback(Op):
             captured[given.contents] = gradients.pop()[given.places]
         return np.concatenate([*gradients, captured]).tolist()  # type: ignore[no-any-return]
 
-    def rule(self, g: Any, out: Any, *inputs: Any) -> list[float]:  # type: ignore[override]
+    def rule(self, g: Any, out: Any, *inputs: Any) -> list[float]:
         """Return the gradient for each parent."""
         if isinstance(out, Value):
             raise TypeError(_ONLY_ONCE)
@@ -143,7 +144,7 @@ def with_values(pullback: Pullback, numbers: NDArray[Any], is_value: NDArray[Any
         nodes: list[Value] = [Compiled(pullback, data[0])]
     else:
         call = Compiled(pullback, 0.0)
-        nodes = [result(OUTPUT, (call, constant(k)), (x, 0.0, k)) for k, x in enumerate(data)]
+        nodes = [result(OUTPUT, (call,), (x, k)) for k, x in enumerate(data)]
     entries = numbers.astype(object)
     entries[..., is_value] = np.fromiter(nodes, object, len(nodes)).reshape(chosen.shape)
     return entries

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from threading import get_ident
 from typing import Any, NoReturn
 
@@ -12,11 +17,15 @@ from numpy.typing import NDArray
 
 from engine import ops, tracing
 from engine.arithmetic import infix
+from engine.compiler.arrays import TracedArray, numpy_problem
+from engine.functions import floats
 from engine.op import BUILT_IN, Op
 from engine.tracing import TraceError
 from engine.value import Value, births, constant
 
 NODE_LIMIT = 10_000_000
+_ENGINE = f"{Path(tracing.__file__).parent}{os.sep}"
+_switching = threading.Lock()
 
 ESCAPED = (
     "uses a value that was stored away while jit traced a function. It was a stand-in and holds no "
@@ -31,6 +40,14 @@ _ROUNDS = (
     "rounds or divides a traced value as a whole number, which the engine has no op for. "
     "Compute that outside the function and pass it as an argument."
 )
+_LOOKS_UP = (
+    "puts a traced number into a dict or set, or looks it up there, where it would never be "
+    "found. Write take(table, i) instead of table[i] or table.get(i), or where(i == 2, a, b)."
+)
+_OTHER_THREAD = (
+    "uses a Value that another thread computed while tracing, so the compiled code would keep "
+    "this call's number for ever. Do the work in the function's own thread."
+)
 
 
 class Traced(Value):
@@ -42,8 +59,12 @@ class Traced(Value):
         raise tracing.refusal(problem if tracing.is_tracing() else ESCAPED)
 
     @property
-    def _data(self) -> float:  # type: ignore[override]
+    def _data(self) -> float:
         self._refuse(tracing.READS)
+
+    @_data.setter
+    def _data(self, x: float) -> None:
+        self._refuse(tracing.WRITES)
 
     _grad = _data
 
@@ -91,57 +112,22 @@ class TracedNumber(Traced):
         tape.add(value, ops.COPY, (self,))
 
 
+def _checked_hash(self: TracedNumber) -> int:
+    if tracing.is_tracing() and not sys._getframe(1).f_code.co_filename.startswith(_ENGINE):
+        self._refuse(_LOOKS_UP)
+    return object.__hash__(self)
+
+
 class TracedCondition(TracedNumber):
     """A stand-in for a bool."""
 
     __slots__ = ()
+    stands_for_bool = True
     __and__ = __rand__ = infix(ops.AND)
     __or__ = __ror__ = infix(ops.OR)
 
     def __invert__(self) -> NoReturn:
         self._refuse("applies ~ to a condition, which Python turns into -1 or -2. Write c == 0.")
-
-
-_ELEMENTWISE: dict[np.ufunc, Callable[..., Any]] = {
-    np.less: ops.LESS,
-    np.less_equal: ops.AT_MOST,
-    np.greater: lambda x, y: ops.LESS(y, x),
-    np.greater_equal: lambda x, y: ops.AT_MOST(y, x),
-    np.equal: ops.EQUAL,
-    np.not_equal: ops.UNEQUAL,
-    np.logical_and: ops.AND,
-    np.logical_or: ops.OR,
-    np.logical_not: lambda x: ops.EQUAL(x, 0),
-    np.invert: lambda x: ops.EQUAL(x, 0),
-    np.maximum: ops.MAXIMUM,
-    np.minimum: ops.MINIMUM,
-    np.sign: ops.SIGN,
-    np.arctan2: ops.ARCTAN2,
-    np.hypot: ops.HYPOT,
-    **{getattr(np, name): BUILT_IN[name] for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")},
-}
-
-
-class TracedArray(np.ndarray[Any, Any]):
-    """An array of stand-ins. On a plain object array, NumPy would branch on each comparison."""
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        def bare(x: Any) -> Any:
-            return x.view(np.ndarray) if isinstance(x, TracedArray) else x
-
-        if "out" in options:
-            options["out"] = tuple(map(bare, options["out"]))
-        if ufunc in _ELEMENTWISE:
-            ufunc = np.frompyfunc(_ELEMENTWISE[ufunc], ufunc.nin, 1)
-        result = getattr(ufunc, method)(*map(bare, inputs), **options)
-        return result.view(TracedArray) if type(result) is np.ndarray else result
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function is np.where and len(args) == 3:
-            return ops.WHERE(*args)
-        if function is np.clip and len(args) == 3 and not any(x is None for x in args):
-            return ops.MINIMUM(ops.MAXIMUM(args[0], args[1]), args[2])
-        return super().__array_function__(function, types, args, options)
 
 
 _CONDITIONS = {ops.LESS, ops.AT_MOST, ops.EQUAL, ops.UNEQUAL, ops.AND, ops.OR}
@@ -155,6 +141,7 @@ class Tape:
         self.nodes: list[Any] = []
         self.started = next(births)
         self.refused: TraceError | None = None
+        self.given_values = False
         self._size = 0
         self._wrapped: dict[Op, Op] = {}
 
@@ -179,6 +166,7 @@ class Tape:
 
     def argument(self, is_value: bool) -> Any:
         """Make the stand-in for one number or Value that is passed in."""
+        self.given_values |= is_value
         return self.add(object.__new__(Traced if is_value else TracedNumber), None, ())
 
     def __call__(self, op: Op, inputs: Sequence[Any]) -> Any:
@@ -194,6 +182,8 @@ class Tape:
                 x = constant(x)
             elif not x.stands_for_number:
                 kind = Traced
+                if x.op is not None and type(x) is not Traced:
+                    check_origin(x)
             parents.append(x)
         node = object.__new__(TracedCondition if op in _CONDITIONS else kind)
         return self.add(node, op, tuple(parents))
@@ -208,13 +198,42 @@ class Tape:
                 f"function is not made of the engine's ops: {error}"
             ) from error
         if op not in self._wrapped:
-            self._wrapped[op] = Op(
-                op.name,
-                op.symbol,
-                lambda out, *inputs: out,
-                lambda g, out, _, *inputs: (None, *op.rule(g, out, *inputs)),
-            )
+            fault = self._try_rule(op, out, inputs)
+
+            def rule(g: Any, out: Any, _: Any, *inputs: Any) -> Sequence[Any]:
+                if fault:
+                    raise TraceError(fault)
+                return None, *op.rule(g, out, *inputs)
+
+            self._wrapped[op] = Op(op.name, op.symbol, lambda out, *inputs: out, rule)
         return self._wrapped[op], (out, *inputs)
+
+    def _try_rule(self, op: Op, out: Any, inputs: Sequence[Any]) -> str | None:
+        """Run a rule once under the guards. Its refusal counts only if a gradient is needed."""
+        refused = self.refused
+        with suppress(Exception):  # any other error comes again when the rule is compiled
+            op.rule(*map(floats, (out, out, *inputs)))
+        fault, self.refused = self.refused, refused
+        return None if fault is refused else str(fault)
+
+
+def check_origin(x: Value) -> None:
+    """Refuse a result that was computed since tracing began, and yet is not on the tape."""
+    tape: Any = tracing.recorders.get(get_ident())
+    if tape and x.op is not None and not isinstance(x, Traced) and x._born > tape.started:
+        raise tracing.refusal(_OTHER_THREAD)
+
+
+def _switch(tape: Tape | None) -> None:
+    """Start or stop tracing in this thread."""
+    with _switching:
+        if tape is None:
+            tracing.recorders.pop(get_ident(), None)
+        else:
+            tracing.recorders[get_ident()] = tape
+        # The compiler's passes hash each node many times, so the check is on only while tracing.
+        hashing = _checked_hash if tracing.recorders else object.__hash__
+        TracedNumber.__hash__ = hashing  # type: ignore[assignment]
 
 
 @contextmanager
@@ -222,13 +241,18 @@ def recording() -> Iterator[Tape]:
     """Send every op that this thread applies to a new tape."""
     tape = Tape()
     try:
-        tracing.recorders[get_ident()] = tape
+        _switch(tape)
         yield tape
-    except (IndexError, ValueError):
+    except TraceError:
+        raise
+    except (IndexError, ValueError, TypeError) as error:
         if tape.refused is None:  # otherwise NumPy has swapped our error for one of its own
+            if problem := numpy_problem(error):
+                *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+                raise tracing.refusal(problem, frame) from error
             raise
     finally:
-        tracing.recorders.pop(get_ident(), None)
+        _switch(None)
         refused, tape.refused = tape.refused, None
     if refused is not None:  # the function caught it, and took a path that the eager run does not
         raise refused

@@ -63,6 +63,7 @@ class Graph:
         for node in self.results:
             data.update(zip(node.parents, node._saved[1:], strict=True))
             data[node] = node._saved[0]
+        data.update({hub: hub._data for hub in self.hubs})  # its outputs saw no number of its own
         return data or {self.root: self.root._data}
 
     def grad(self, node: Value) -> float | None:

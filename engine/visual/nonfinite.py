@@ -87,7 +87,8 @@ def _backward(
 
 def _computation(graph: Graph, node: Value) -> str:
     forms = graph.name(node), graph.expression(node), graph.expression(node, numbers=True)
-    return f"{node.op}: {' = '.join(dict.fromkeys(forms))}"
+    op = node.parents[0].op if node.parents[0] in graph.hubs else node.op
+    return f"{op}: {' = '.join(dict.fromkeys(forms))}"
 
 
 def _report(
@@ -103,8 +104,9 @@ def _report(
         if names:
             story += f"\nIt {verb} {', '.join(names)}."
     own = [graph.name(node)] if node.label else []
-    inputs = () if node.op is None else tuple(node._saved[1:])
-    return NonFinite(phase, node, node.op, inputs, value, parent, (*before, *own, *after), story)
+    made = node.parents[0] if node.parents and node.parents[0] in graph.hubs else node
+    inputs = () if made.op is None else tuple(made._saved[1:])
+    return NonFinite(phase, node, made.op, inputs, value, parent, (*before, *own, *after), story)
 
 
 def _labelled(start: Value, neighbours: Callable[[Value], Iterable[Value]]) -> list[Value]:

@@ -16,6 +16,8 @@ from itertools import islice
 from types import FrameType, GeneratorType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from engine.compiler.guards.captures import Captures
 from engine.compiler.guards.origins import REPORTERS, library
 from engine.compiler.guards.reads import VARIABLES, steps
@@ -31,7 +33,14 @@ _PURE = REPORTERS | {
     "numbers", "fractions", "decimal", "copy", "contextlib", "bisect", "heapq", "array",
     "_contextvars", "weakref",
 }  # fmt: skip
-_IMPURE = re.compile(r"open|input|eval|exec|random|load.*|fromfile|genfromtxt|fromregex|memmap")
+_IMPURE = re.compile(
+    r"open|input|eval|exec|random|load.*|fromfile|genfromtxt|fromregex|memmap|nan_to_num|isscalar"
+)
+# These give a wrong answer for a stand-in, where the rest of NumPy raises.
+_FOOLED = {
+    "nan_to_num": "calls NumPy's nan_to_num, which skips traced values. Write where(x == x, x, 0).",
+    "isscalar": "calls NumPy's isscalar, which is false of a traced number. Write np.ndim(x) == 0.",
+}
 _CLOCKS = re.compile(
     r"time\.(time|monotonic|perf_counter|process_time|thread_time|clock_gettime)(_ns)?"
     r"|time\.(localtime|gmtime|ctime|asctime|strftime)|\w+\.(now|utcnow|today)|(posix|nt)\.times"
@@ -124,6 +133,8 @@ class _Calls(_Hook):
                 problem = _UNSEEDED
             elif frame.f_code.co_name == "raw_input":  # what a notebook puts in input's place
                 problem = _INPUT.format("input()")
+            elif _is_fooled(frame):
+                problem = _FOOLED[frame.f_code.co_name]
             else:
                 return
             frame = frame.f_back or frame
@@ -133,6 +144,18 @@ class _Calls(_Hook):
             return
         if problem and not _excused(frame):
             self.refuse(users_line(frame), problem)
+
+
+def _is_fooled(frame: FrameType) -> bool:
+    """Say whether the user's code is asking one of NumPy's functions about a stand-in in vain."""
+    name = frame.f_code.co_name
+    if name not in _FOOLED or library(frame.f_globals) != "numpy":
+        return False
+    if frame.f_back is None or library(frame.f_back.f_globals) not in (None, "engine"):
+        return False
+    x = frame.f_locals[frame.f_code.co_varnames[0]]
+    entries = [x] if name == "isscalar" else np.asarray(x).flat
+    return any(getattr(entry, "stands_for_number", False) for entry in entries)
 
 
 def _offence(called: Any, frame: FrameType) -> str:
