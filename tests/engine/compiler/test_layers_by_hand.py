@@ -1,0 +1,78 @@
+"""However a layer is spelled, the compiler finds its matrix product."""
+
+import functools
+import operator
+import re
+
+import numpy as np
+import pytest
+
+from engine import Leaves, Value, dot, floats, jit, values
+
+INPUTS, OUTPUTS = 24, 16
+
+
+def accumulate(ws, xs, total):
+    for i in range(len(xs)):
+        total += ws[i] * xs[i]
+    return total
+
+
+def by_input(W, xs, bs):
+    totals = list(bs)
+    for i, x in enumerate(xs):
+        for j in range(len(totals)):
+            totals[j] = totals[j] + x * W[j][i]
+    return totals
+
+
+def each(neuron):
+    return lambda W, xs, bs: [neuron(ws, xs, b) for ws, b in zip(W, bs, strict=True)]
+
+
+def products(ws, xs):
+    return [w * x for w, x in zip(ws, xs, strict=True)]
+
+
+SPELLINGS = {
+    "sum then bias": each(lambda ws, xs, b: sum(products(ws, xs)) + b),
+    "bias then sum": each(lambda ws, xs, b: b + sum(products(xs, ws))),
+    "sum from the bias": each(lambda ws, xs, b: sum(products(ws, xs), b)),
+    "sum from a Value": each(lambda ws, xs, b: sum(products(ws, xs), Value(0)) + b),
+    "reduce": each(lambda ws, xs, b: functools.reduce(operator.add, products(ws, xs)) + b),
+    "prepending": each(lambda ws, xs, b: functools.reduce(lambda t, p: p + t, products(ws, xs), b)),
+    "subtracting": each(lambda ws, xs, b: functools.reduce(operator.sub, products(ws, xs), b)),
+    "loop from the bias": each(accumulate),
+    "loop from zero": each(lambda ws, xs, b: accumulate(ws, xs, 0.0) + b),
+    "loop over inputs": by_input,
+    "dot": each(lambda ws, xs, b: dot(ws, xs) + b),
+    "bias as a weight": each(lambda ws, xs, b: dot([*ws, b], [*xs, 1.0])),
+    "matmul": lambda W, xs, bs: np.array(W) @ xs + bs,
+    "transposed": lambda W, xs, bs: np.dot(xs, np.array(W).T) + bs,
+    "broadcast": lambda W, xs, bs: (np.array(W) * xs).sum(axis=1) + bs,
+    "einsum": lambda W, xs, bs: np.einsum("ji,i->j", np.array(W), xs) + bs,
+}
+
+
+@pytest.mark.parametrize("loose", [False, True], ids=["values", "Value"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_layer_is_a_matrix_product_with_the_eager_gradient(name, loose):
+    generator = np.random.default_rng(0)
+    numbers = generator.normal(size=(OUTPUTS, INPUTS + 1)) / 4
+    table = [[Value(x) for x in row] for row in numbers] if loose else values(numbers).tolist()
+    W, bs = [row[:-1] for row in table], [row[-1] for row in table]
+    leaves, X = Leaves(x for row in table for x in row), generator.normal(size=(3, INPUTS))
+
+    def loss(xs):
+        return sum(h.tanh() for h in SPELLINGS[name](W, xs, bs))
+
+    def outcome(y):
+        leaves.zero_grad()
+        y.backward()
+        return np.append(leaves.grad, floats(y))
+
+    fast = jit(loss)
+    actual, expected = (fast.mean(X), sum(map(loss, X)) / 3) if loose else (fast(X[0]), loss(X[0]))
+    np.testing.assert_allclose(outcome(actual), outcome(expected), rtol=1e-10)
+    forward = fast.explain().partition("backward")[0]
+    assert re.search(rf"matrix product: 1×(\d+) by \1×{OUTPUTS}", forward)
