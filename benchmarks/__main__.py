@@ -1,6 +1,7 @@
 """The command: choose rows, race them, and print the tables."""
 
 import argparse
+import compileall
 import os
 import sys
 from collections.abc import Sequence
@@ -56,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = [r for r in ROWS if not options.rows or any(_named(r, name) for name in options.rows)]
     folders = Folders(*(path and path.resolve() for path in (options.data, options.fashion)))
 
+    for package in ("engine", "nn"):  # as pip does when it installs a peer
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
     outcomes = []
     with TemporaryDirectory() as scratch:
         race = Race(folders, Path(scratch))

@@ -23,7 +23,10 @@ def dot(xs: Iterable[Any], ys: Iterable[Any]) -> Any:
     left, right = _listed(xs, "dot"), _listed(ys, "dot")
     if len(left) != len(right):
         raise ValueError(f"dot needs equal lengths, not {len(left)} and {len(right)}")
-    return ops.DOT(*left, *right) if left else 0.0
+    both = left + right
+    if both and all(issubclass(kind, Value) for kind in set(map(type, both))):
+        return both[0].apply(ops.DOT, both)  # the usual case, with no test of each input
+    return ops.DOT(*both) if both else 0.0
 
 
 def logsumexp(xs: Iterable[Any]) -> Any:

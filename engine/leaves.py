@@ -56,7 +56,7 @@ class Leaves(list[Value]):
     def zero_grad(self) -> None:
         """Set every leaf's gradient to zero."""
         for run in self.places.runs:
-            run.store.grad[run.start : run.stop].fill(0.0)
+            run.grad_bytes.fill(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Leaves, (list(self),)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -27,19 +28,22 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 class Store:
-    """The data and the gradients of many leaves, as two flat arrays that never move."""
+    """The data and the gradients of many leaves, as two flat arrays that never move.
+
+    A matrix is stored by columns. That is how compiled code reads one whose rows are neurons.
+    """
 
     def __init__(self, data: NDArray[Any], label: str = "", grad: ArrayLike = 0.0) -> None:
         self.shape, self.label = data.shape, label
         self.data = aligned_zeros(data.size, data.dtype)
         self.grad = aligned_zeros(data.size, data.dtype)
-        self.data[:], self.grad[:] = data.ravel(), grad
+        self.data[:], self.grad[:] = data.ravel("F"), grad
         # A memoryview hands out Python floats, several times faster than an array does.
         self.data_view: Any = self.data.data
         self.grad_view: Any = self.grad.data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.data.reshape(self.shape), self.label, self.grad)
+        return Store, (self.data.reshape(self.shape, order="F"), self.label, self.grad)
 
 
 class Parameter(Value):
@@ -75,7 +79,7 @@ class Parameter(Value):
         """The leaf's own label, or else its array's label and its place there."""
         if hasattr(self, "_label") or not self._store.label:
             return getattr(self, "_label", "")
-        place = ",".join(map(str, np.unravel_index(self._index, self._store.shape)))
+        place = ",".join(map(str, np.unravel_index(self._index, self._store.shape, "F")))
         return f"{self._store.label}[{place}]" if place else self._store.label
 
     @label.setter
@@ -83,12 +87,14 @@ class Parameter(Value):
         self._label = text
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if tracing.is_tracing():
+            raise tracing.refusal(tracing.READS)
         state = (None, {"_label": self._label}) if hasattr(self, "_label") else None
         return Parameter, (self._store, self._index), state
 
     def __copy__(self) -> Value:
         twin = Value(self.data, self.label)
-        twin.grad = self.grad
+        twin._grad = self._grad
         return twin
 
 
@@ -102,7 +108,8 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> ND
     if array.dtype.kind not in "biuf":
         array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
     store = Store(array.astype(dtype, copy=False), label)
-    leaves = (Parameter(store, index) for index in range(array.size))
+    index = np.arange(array.size).reshape(array.shape, order="F")
+    leaves = map(Parameter, repeat(store), index.ravel().tolist())
     return np.fromiter(leaves, object, array.size).reshape(array.shape)
 
 
@@ -113,6 +120,11 @@ class Run:
     store: Store
     start: int
     stop: int
+
+    @cached_property
+    def grad_bytes(self) -> NDArray[np.uint8]:
+        """The gradients' memory. NumPy fills bytes several times faster than floats."""
+        return self.store.grad[self.start : self.stop].view(np.uint8)
 
 
 class Places:

@@ -120,6 +120,11 @@ class Value(Arithmetic):
     _index: int
 
     def __init__(self, data: Any, label: str = "") -> None:
+        if not isinstance(label, str):
+            raise TypeError(
+                f"a label is a string, not a {type(label).__name__}. Value(data, parents) makes "
+                "no new op: primitive(name, forward, rule) does."
+            )
         if type(data) is not float:
             if recorders and getattr(data, "stands_for_number", False):
                 data.become(self)
@@ -184,7 +189,8 @@ class Value(Arithmetic):
     def __float__(self) -> float:
         problem = (
             "turns a Value into a float, which would drop its gradient. Write v.exp() instead of "
-            "math.exp(v), so x.exp() for a Value x, or read v.data to get just the number."
+            "math.exp(v), so x.exp() for a Value x, and keep Values in arrays of dtype=object. "
+            "Read v.data to get just the number."
         )
         if tracing.is_tracing():
             raise tracing.refusal(problem)
@@ -198,7 +204,7 @@ class Value(Arithmetic):
         return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"_data": self._data, "_label": self.label}
+        state = {"_data": self.data, "_label": self.label}
         if self._grad is not NO_GRADIENT:
             state["_grad"] = self._grad
         if self.op is None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from engine import tracing
 from engine.compiler.trace import Traced
 from engine.op import NUMBERS
 from engine.value import Value
@@ -22,9 +23,10 @@ _BY_VALUE = (str, bytes, bool, type(None), range, Enum, MethodType, frozenset, n
 class Fixed:
     """An argument that is no number, such as a model. Each one gets a trace of its own."""
 
-    def __init__(self, thing: Any) -> None:
+    def __init__(self, thing: Any, by_value: bool = False) -> None:
         self.thing = thing
-        self.key = (type(thing), thing) if isinstance(thing, _BY_VALUE) else id(thing)
+        by_value = (by_value and not isinstance(thing, Value)) or isinstance(thing, _BY_VALUE)
+        self.key = (type(thing), thing) if by_value else id(thing)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -37,12 +39,17 @@ class Values(list[Value]):
     """A chunk of arguments that are Values."""
 
 
+def array_signature(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Hashable:
+    """Return the signature of an array. One of bools is a mask, with arithmetic of its own."""
+    return ("mask" if dtype.kind == "b" else "array", shape)
+
+
 def flatten(x: Any, chunks: list[Any]) -> Hashable:
     """Return the signature of `x`, and append its numbers, arrays and lists of them to `chunks`."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind is np.ndarray and x.dtype.kind in "fiub":
         chunks.append(x)
-        return ("array", x.shape)
+        return array_signature(x.shape, x.dtype)
     if kind in _PLAIN or (kind is not bool and isinstance(x, NUMBERS)):
         chunks.append(x if kind in _PLAIN else float(x))
         return NUMBER
@@ -60,9 +67,18 @@ def flatten(x: Any, chunks: list[Any]) -> Hashable:
             return ("values", kind, len(x))
         return ("sequence", kind, *[flatten(item, chunks) for item in x])
     if kind is dict:
-        return ("dict", tuple(x), *[flatten(item, chunks) for item in x.values()])
+        return (
+            "dict",
+            tuple([Fixed(key, by_value=True) for key in x]),
+            *[flatten(item, chunks) for item in x.values()],
+        )
     if isinstance(x, (complex, np.complexfloating, np.ma.MaskedArray, np.matrix)):
         raise TypeError(f"jit takes real numbers and plain arrays, not a {kind.__name__}")
+    if hasattr(x, "to_numpy"):
+        raise tracing.refusal(
+            f"passes a {kind.__name__}, whose labels and methods jit cannot follow. "
+            "Pass its .to_numpy() instead."
+        )
     if hasattr(x, "__array__") and not isinstance(x, type):
         array = np.asarray(x)
         if array.dtype.kind in "fiub":
@@ -74,7 +90,7 @@ def flatten(x: Any, chunks: list[Any]) -> Hashable:
 
 
 def rebuild(signature: Any, stand_ins: Callable[[int, bool], list[Any]]) -> Any:
-    """Make an argument like the one that `signature` describes, from `stand_ins(count, is_value)`."""
+    """Make an argument that has `signature`, from `stand_ins(count, is_value)`."""
     if isinstance(signature, Fixed):
         return signature.thing
     form, *details = signature
@@ -82,6 +98,8 @@ def rebuild(signature: Any, stand_ins: Callable[[int, bool], list[Any]]) -> Any:
         return stand_ins(1, form == "value")[0]
     if form == "array":
         return Traced.gather(stand_ins(math.prod(details[0]), False), details[0])
+    if form == "mask":
+        return rebuild(("array", *details), stand_ins) != 0
     if form == "objects":
         return Traced.gather(rebuild(details[1], stand_ins), details[0])
     if form in ("numbers", "values"):
@@ -89,7 +107,7 @@ def rebuild(signature: Any, stand_ins: Callable[[int, bool], list[Any]]) -> Any:
     else:
         items = [rebuild(item, stand_ins) for item in details[1:]]
     if form == "dict":
-        return dict(zip(details[0], items, strict=True))
+        return {key.thing: item for key, item in zip(details[0], items, strict=True)}
     return getattr(details[0], "_make", details[0])(items)
 
 

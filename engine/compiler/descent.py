@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ class _Training(RowPlan):
         shares = layout.shares(height, given.size / 8)
         cuts = [share.start * (given.size // height) for share in shares] + [moving.size]
         jobs = []
-        for low, high in zip(cuts, cuts[1:], strict=False):
+        for low, high in pairwise(cuts):
             job = []
             for first, stop in np.clip(runs, low, high).tolist():
                 at = [start + first for start in starts]

@@ -18,6 +18,7 @@ from engine.op import Op
 
 SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
 REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
+SHORT_SUM = 4
 
 
 class Kind(IntEnum):
@@ -70,6 +71,8 @@ class Graph:
                 inputs = (y, x)
         elif op is ops.WHERE and inputs[0] in self.constants:
             return inputs[1] if self.constants[inputs[0]] else inputs[2]
+        elif op is ops.POWER and self.constants[inputs[1]] == 1:
+            return inputs[0]
         node = self._nodes.get((op, inputs))
         if node is not None:
             return node
@@ -89,6 +92,14 @@ class Graph:
     def families(self, nodes: Sequence[int]) -> frozenset[int]:
         """Return the families that some nodes belong to."""
         return frozenset(map(self.family.__getitem__, nodes))
+
+    def is_elementwise(self, members: Sequence[int]) -> bool:
+        """Say whether a loop can spell out each member's inputs, as it can those of a short sum."""
+        op, count = self.op[members[0]], len(self.inputs[members[0]])
+        if op not in REDUCTIONS:
+            return op is not ops.TAKE
+        short = count <= SHORT_SUM * (1 + (op is ops.DOT))
+        return short and all(len(self.inputs[node]) == count for node in members)
 
     def _shape(self, op: Op, inputs: tuple[int, ...]) -> Any:
         if op is ops.POWER:

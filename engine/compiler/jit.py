@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from engine import tracing
 from engine.compiler import printer
-from engine.compiler.arguments import NUMBER, flatten
+from engine.compiler.arguments import NUMBER, array_signature, flatten
 from engine.compiler.kernels.threads import get_threads
 from engine.compiler.many_rows import ManyRows, readable_type, tile_size
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
+from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
 from engine.compiler.traces import Key, Trace
 from engine.derivatives import nesting
 
@@ -34,15 +35,21 @@ class Jit:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self.trace_count = 0
+        self._shortcut: Shortcut = no_shortcut
         self._traces: OrderedDict[Key, Trace] = OrderedDict()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Return what the function returns."""
+        if not kwargs and (result := self._shortcut(args)) is not MISSED:
+            return result
         if _must_run_eagerly():
             return self.__wrapped__(*args, **kwargs)
         chunks: list[Any] = []
         trace = self.trace(tuple([flatten(x, chunks) for x in args]), kwargs, chunks)
-        return trace.plan(OneCall, get_threads())(chunks)
+        plan = trace.plan(OneCall, get_threads())
+        result = plan(chunks)
+        self._shortcut = plan.shortcut
+        return result
 
     def map(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function on each row of the positional arguments, and stack the results."""
@@ -96,8 +103,9 @@ class Jit:
 
     def settled(self, *arguments: Any) -> Trace:
         """Return a trace that holds for more than one call."""
-        while (trace := self.trace(*arguments)).unsettled:
-            pass
+        trace = self.trace(*arguments)
+        while trace.unsettled:
+            trace = self.trace(*arguments)
         return trace
 
     def explain(self) -> str:
@@ -180,7 +188,7 @@ def row_count(args: tuple[Any, ...]) -> int:
 
 def row_signatures(columns: list[NDArray[Any]]) -> tuple[Any, ...]:
     """Return the signature of one row of each array."""
-    return tuple([("array", x.shape[1:]) if x.ndim > 1 else NUMBER for x in columns])
+    return tuple([array_signature(x.shape[1:], x.dtype) if x.ndim > 1 else NUMBER for x in columns])
 
 
 def _numeric(args: tuple[Any, ...]) -> list[NDArray[Any]] | None:

@@ -55,18 +55,21 @@ def readable(column: NDArray[Any]) -> NDArray[Any]:
 class Pace:
     """Cuts long work into stretches of about 0.1 s, between which Python can handle Ctrl-C."""
 
-    def __init__(self, units: int = 8) -> None:
-        self.units = units
+    def __init__(self) -> None:
+        self.units: dict[int, int] = {}  # for each size of unit, how many to do at once
 
     def stretches(self, count: int, unit: int, most: int = 1 << 62) -> Iterator[slice]:
         """Cover `range(count)` with slices of whole units."""
         start = 0
         while start < count:
-            units = max(1, min(self.units, most // unit))
+            units = max(1, min(self.units.get(unit, 2), most // unit))
             stop, began = min(count, start + units * unit), time.perf_counter()
             yield slice(start, stop)
             rate = -(-(stop - start) // unit) / max(time.perf_counter() - began, 1e-6)
-            self.units, start = max(1, min(int(0.1 * rate), 1024 * units)), stop
+            self.units[unit], start = (
+                max(1, min(int(0.1 * rate), 1024 * self.units.get(unit, 2))),
+                stop,
+            )
 
 
 class RowPlan(TracePlan):
@@ -155,7 +158,7 @@ class ManyRows(RowPlan):
             self.release(workspace)
         if kept is None:
             by_piece = dict(zip(outputs.pieces, results, strict=True))
-            return outputs.build(lambda piece: piece.finish(by_piece[piece], leading))
+            return outputs.build(lambda piece: piece.finish(by_piece[piece], leading, mean))
 
         pullback = _Pullback(self, kept, passed)
         saved = [readable(column).copy() for column in columns] if count > tile else []
@@ -163,7 +166,8 @@ class ManyRows(RowPlan):
         if mean and outputs.is_scalar:
             return Compiled(pullback, results[0].item())
         numbers = np.concatenate(results, axis=-1)
-        return outputs.assemble(numbers, with_values(pullback, numbers, outputs.is_value), leading)
+        entries = with_values(pullback, numbers, outputs.is_value)
+        return outputs.assemble(numbers, entries, leading, mean)
 
     def _map(self, workspaces: list[Workspace], arrays: list[Any], results: list[Any]) -> None:
         first = workspaces[0]

@@ -13,6 +13,7 @@ from engine.compiler.kernels.moves import inside
 from engine.compiler.plan import Plan, Workspace
 from engine.compiler.program import Given
 from engine.compiler.results import Compiled, Pullback, with_values
+from engine.compiler.shortcut import shortcut
 from engine.compiler.traces import Trace
 
 
@@ -65,6 +66,7 @@ class OneCall(TracePlan):
             self._deliver = self.transfer("grad", outward=True)
             self.seeds = [self.span(given) for given in passes.seeds]
         self.forward = Linked(sequence(forward))
+        self.shortcut = shortcut(trace, self)
 
     @cached_property
     def backward(self) -> Linked:

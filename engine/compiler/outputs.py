@@ -31,11 +31,6 @@ class Piece:
     is_array: bool
     whole: dict[int, type]  # bool or int, for each entry that is one
 
-    @property
-    def is_condition(self) -> bool:
-        """Whether some entry must be turned from a float into a bool or an int."""
-        return bool(self.whole)
-
     def finish(
         self, entries: NDArray[Any], leading: tuple[int, ...] = (), averaged: bool = False
     ) -> Any:

@@ -58,6 +58,7 @@ class Passes:
         self.stored = [s for s in program.statements if s in kept or isinstance(s, Given)]
         self.row_size = sum(s.size for s in self.stored if s.varies)
         self.has_products = any(isinstance(group[0], Product) for group in self.forward)
+        self.has_takes = any(isinstance(group[0], Take) for group in self.forward)
 
 
 class Workspace:

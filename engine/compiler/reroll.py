@@ -15,6 +15,7 @@ from itertools import chain
 import numpy as np
 
 from engine import ops
+from engine.compiler.align import align
 from engine.compiler.graph import REDUCTIONS, Kind
 from engine.compiler.products import Block, find_products
 from engine.compiler.program import Given, Operand, Product, Program, Slots, Take, single, varies
@@ -69,7 +70,8 @@ class _Roller:
             elif isinstance(item, list):
                 self._loop(item)
             else:
-                self.slot[item] = self._scalar(item)
+                inputs = list(map(self._one, self.graph.inputs[item]))
+                self.slot[item] = self._spelled_out(item, inputs)
         outputs = self._slots(np.array(self.traced.outputs, dtype=np.int64))
         return Rolled(self.program, arguments, self.parameters, outputs)
 
@@ -78,7 +80,7 @@ class _Roller:
         graph = self.graph
         work: list[Block | list[int] | int] = []
         nearness = [0] * len(graph.kinds)
-        for members in graph.live_families(self.traced.outputs):
+        for members in align(graph, graph.live_families(self.traced.outputs)):
             op, family = graph.op[members[0]], graph.family[members[0]]
             size = len(members)
             if op in REDUCTIONS:
@@ -140,15 +142,15 @@ class _Roller:
         """Return a loop's inputs as the arrays that it reads."""
         op = self.graph.op[members[0]]
         inputs = [self.graph.inputs[node] for node in members]
+        if self.graph.is_elementwise(members):
+            return list(np.array(inputs).T)
         if op is ops.TAKE:
             table = dict.fromkeys(nodes[1:] for nodes in inputs)
             return [np.array([nodes[0] for nodes in inputs]), np.array(list(table))]
         if op is ops.DOT:
             halves = [(nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) for nodes in inputs]
             return [np.fromiter(chain(*side), np.int64) for side in zip(*halves, strict=True)]
-        if op in REDUCTIONS:
-            return [np.fromiter(chain(*inputs), np.int64)]
-        return list(np.array(inputs).T)
+        return [np.fromiter(chain(*inputs), np.int64)]
 
     def _slots(self, nodes: Slots) -> Slots:
         slots = self.slot[nodes]
@@ -161,7 +163,7 @@ class _Roller:
 
     def _operand(self, nodes: Slots) -> Operand:
         node = single(nodes)
-        return self._one(node) if type(node) is int else self._slots(nodes)
+        return self._one(node) if type(node) is int else self.program.level(self._slots(nodes))
 
     def _one(self, node: int) -> Operand:
         slot = self.slot.item(node)
@@ -177,8 +179,9 @@ class _Roller:
     def _loop(self, members: list[int]) -> None:
         op, columns = self.graph.op[members[0]], self._columns(members)
         program = self.program
-        assert op is not None
-        if op is ops.TAKE:
+        if self.graph.is_elementwise(members):
+            out = self._spelled_out(members[0], list(map(self._operand, columns)))
+        elif op is ops.TAKE:
             index, table = self._slots(columns[0]), program.level(self._slots(columns[1]))
             numbers: dict[tuple[int, ...], int] = {}
             picks = [numbers.setdefault(self.graph.inputs[m][1:], len(numbers)) for m in members]
@@ -186,7 +189,7 @@ class _Roller:
             out = program.add(
                 take, len(members), varies(index) or varies(table), [index, table]
             ).out
-        elif op in REDUCTIONS:
+        else:
             lengths = np.array([len(self.graph.inputs[node]) for node in members]) // len(columns)
             if op is ops.DOT:
                 terms = program.map(ops.MUL, *map(self._operand, columns))
@@ -194,13 +197,11 @@ class _Roller:
             else:
                 terms = self._slots(columns[0])
             out = program.reduce(terms, lengths, peak=op is ops.PEAK)
-        else:
-            out = program.map(op, *map(self._operand, columns))
         self.slot[members] = out
 
-    def _scalar(self, node: int) -> Operand:
-        op, inputs = self.graph.op[node], list(map(self._one, self.graph.inputs[node]))
-        emit = self.program.map
+    def _spelled_out(self, node: int, inputs: list[Operand]) -> Operand:
+        """Apply a node's op to operands, writing a reduction as a chain."""
+        op, emit = self.graph.op[node], self.program.map
         assert op is not None
         if op not in REDUCTIONS:
             return emit(op, *inputs)

@@ -90,10 +90,21 @@ class Pullback(Op):
         gradients = self.sweep(seeds, mask, deliver, wanted)
         if not wanted:
             return []
-        captured = np.zeros(0 if deliver else len(self.plan.parameters))
+        return self._by_parent(gradients, parameters)
+
+    def inputs(self) -> list[float]:
+        """Return each parent's number as the call saw it."""
+        plan = self.plan
+        givens = [given for given, _ in self.passed if given] + plan.passes.parameters
+        arrays = [self.workspace.numbers[plan.span(given)] for given in givens]
+        return self._by_parent(arrays, plan.passes.parameters)
+
+    def _by_parent(self, arrays: list[Any], parameters: list[Given]) -> list[float]:
+        """List the arrays of the passed Values, then those of `parameters` without the padding."""
+        captured = np.zeros(len(self.plan.parameters) if parameters else 0)
         for given in reversed(parameters):
-            captured[given.contents] = gradients.pop()[given.places]
-        return np.concatenate([*gradients, captured]).tolist()  # type: ignore[no-any-return]
+            captured[given.contents] = arrays.pop()[given.places]
+        return np.concatenate([*arrays, captured]).tolist()  # type: ignore[no-any-return]
 
     def rule(self, g: Any, out: Any, *inputs: Any) -> list[float]:
         """Return the gradient for each parent."""
@@ -132,7 +143,7 @@ class Compiled(Value):
 
     @property
     def _saved(self) -> tuple[float, ...]:  # type: ignore[override]
-        return (self._data, *(parent._data for parent in self.parents))
+        return (self._data, *self.op.inputs())
 
 
 def with_values(pullback: Pullback, numbers: NDArray[Any], is_value: NDArray[Any]) -> NDArray[Any]:

@@ -114,8 +114,10 @@ class _Simplifier:
 
     def _capture(self, strangers: list[Any]) -> None:
         """Number Values that the tape did not make."""
-        leaves = []
-        for x in dict.fromkeys(strangers):
+        strangers, leaves = list(dict.fromkeys(strangers)), []
+        if set(map(type, strangers)) == {Parameter}:  # a row of weights, with no loop in Python
+            strangers, leaves = [], strangers
+        for x in strangers:
             kind = type(x)
             if kind is Parameter:
                 leaves.append(x)
@@ -143,6 +145,8 @@ class _Simplifier:
             if node is root or self._is_own(node, _LINKS):
                 left, right = node._parents
                 stack += [(right, negative ^ (node.op is ops.SUB)), (left, negative)]
+            elif self._is_own(node, (ops.NEG,)):
+                addends.append((node._parents[0], not negative))
             else:
                 addends.append((node, negative))
         # Python's `sum` starts from 0, which marks a loop however short it is this time.

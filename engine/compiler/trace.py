@@ -20,8 +20,9 @@ from engine.arithmetic import infix
 from engine.compiler.arrays import TracedArray, numpy_problem
 from engine.functions import floats
 from engine.op import BUILT_IN, Op
+from engine.storage import Parameter
 from engine.tracing import TraceError
-from engine.value import Value, births, constant
+from engine.value import Constant, Value, births, constant
 
 NODE_LIMIT = 10_000_000
 _ENGINE = f"{Path(tracing.__file__).parent}{os.sep}"
@@ -131,6 +132,7 @@ class TracedCondition(TracedNumber):
 
 
 _CONDITIONS = {ops.LESS, ops.AT_MOST, ops.EQUAL, ops.UNEQUAL, ops.AND, ops.OR}
+_TRUSTED = {Parameter, Constant, Traced, TracedNumber, TracedCondition}
 _RECORDED = set(BUILT_IN.values()) - {ops.LOGSUMEXP}
 
 
@@ -175,6 +177,8 @@ class Tape:
             if op is ops.LOGSUMEXP:
                 return op.forward(*inputs)
             op, inputs = self._opened(op, inputs)
+        if len(inputs) > 8 and Parameter in (kinds := set(map(type, inputs))) and kinds <= _TRUSTED:
+            return self.add(object.__new__(Traced), op, tuple(inputs))  # no loop in Python
         kind: type[Traced] = TracedNumber
         parents = []
         for x in inputs:

@@ -35,6 +35,7 @@ class Trace:
     def __init__(self, function: Callable[..., Any], key: Key) -> None:
         started = time.perf_counter()
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.key = key
         self.captures = Captures(function, tuple(fixed_in(key)))
         self.unchanged = self.captures.unchanged
         tape, stand_ins, self.outputs = effects.checked(self.captures, lambda: _run(function, key))

@@ -17,7 +17,6 @@ from engine.compiler.kernels.builder import F64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import ALIGNMENT, LEAST_JOB, cut, real_type, round_up
-from engine.compiler.kernels.moves import Memory
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros
@@ -26,12 +25,12 @@ from engine.value import Value
 Rule = Callable[..., Any]
 
 
-def rule_kernel(trace: Trace, type: Type, outside: bool) -> Source:
-    """Arguments: the cell with the rate and the step, a count, then weights, gradients and state."""
-    k, graph, memory = Kernel(), trace.traced.graph, Memory(type.times(1), outside)
+def rule_kernel(trace: Trace, type: Type) -> Source:
+    """Arguments: the cell of the rate and step, a count, then weights, gradients and state."""
+    k, graph = Kernel(), trace.traced.graph
     *arrays, rate, step = (argument.nodes[0] for argument in trace.traced.arguments)
-    cell, count = k.cell(k.argument()), k.argument()
-    pointers = [memory.pointer(k, k.argument()) for _ in arrays]
+    cell, count, origin = k.cell(k.argument()), k.argument(), k.origin()
+    pointers = [origin.at(type, k.argument()) for _ in arrays]
     known: dict[int, Any] = {
         **graph.constants,
         rate: cell.load(F64),
@@ -67,8 +66,8 @@ def rule_calls(
     whole, calls = count - count % lanes, []
     for first, size, width in ((0, whole, lanes), (whole, count - whole, 1)):
         if size:
-            source = trace.plan(rule_kernel, real.times(width), outside)
-            calls.append(Call(source, [cell, size, *(start + first for start in starts)]))
+            source = trace.plan(rule_kernel, real.times(width))
+            calls.append(Call(source, [cell, size, outside, *(start + first for start in starts)]))
     return calls
 
 

@@ -5,8 +5,6 @@ import os
 import tempfile
 from pathlib import Path
 
-from tqdm import tqdm
-
 MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -66,6 +64,8 @@ def _fetch_from_any_mirror(file: Path) -> None:
 
 def _fetch(url: str, file: Path) -> None:
     from urllib.request import urlopen  # slow to import, and seldom needed
+
+    from tqdm import tqdm
 
     with urlopen(url, timeout=PATIENCE) as response, file.open("wb") as stream:
         with tqdm(desc=file.name, total=response.length, unit="B", unit_scale=True) as bar:

@@ -62,6 +62,10 @@ class Kernel(Code):
         """Read the next argument, which counts elements from the start of the workspace."""
         return self.workspace.at(type, self.argument(address))
 
+    def origin(self) -> Register:
+        """Read the next argument, which says whether addresses count from 0 or the workspace."""
+        return self.argument().equals(0).select(self.workspace, Register(self, POINTER, "null"))
+
     def cell(self, index: Any) -> Register:
         """Point to a 64-bit cell of the workspace."""
         return self.workspace.at(I64, index)

@@ -55,7 +55,7 @@ def as_number(x: Register, type: Type) -> Register:
 
 
 def instruction(code: Code, type: Type, op: Op, inputs: Sequence[Register | float]) -> Register:
-    """Emit `op`. One that has no line above, such as `+`, runs its forward function on registers."""
+    """Emit `op`. One with no line above, such as `+`, runs its forward function on registers."""
     ready: list[Any] = []
     conditions = _CONDITIONS.get(op, 0)
     for position, x in enumerate(inputs):
@@ -68,7 +68,8 @@ def instruction(code: Code, type: Type, op: Op, inputs: Sequence[Register | floa
             ready.append(x.differs(0) if x.type.real else x)
         else:
             ready.append(as_number(x, type))
-    return _LOWERING.get(op, op.forward)(*ready)
+    lower: Callable[..., Register] = _LOWERING.get(op) or op.forward
+    return lower(*ready)
 
 
 class FiniteCheck:

@@ -132,9 +132,11 @@ def scan(type: Type) -> Source:
     word, eight = kind(f"i{wide.lanes}", 1), I16.times(8)
     count = Variable(k.constant(I64, 0))
 
-    def note(a: Register, step: Register, live: Register | None) -> None:
-        bits = a.at(type, step).load(wide).differs(0).bits_as(word).to(I64, signed=False)
-        bits = bits if live is None else bits & live
+    def nonzeros(row: Register, step: Register) -> Register:
+        a = f.a.at(type, row * f.a_down + step).load(wide)
+        return a.differs(0).bits_as(word).to(I64, signed=False)
+
+    def note(bits: Register, step: Register) -> None:
         for shift in range(0, wide.lanes, 8):
             byte = (bits >> shift) & 255
             found = set_bits.at(I8, byte * 16).load(eight) + (step + shift).to(I16).spread(8)
@@ -145,14 +147,17 @@ def scan(type: Type) -> Source:
     starts.store(k.constant(I32, 0))
     last = (f.depth - 1) & -wide.lanes
     live = (k.constant(I64, 1) << (f.depth - last)) - 1
-    allowance = (f.depth * round(256 * SPARSE_SHARE)) >> 8
-    with k.loop(f.rows) as row:
-        a = f.a.at(type, row * f.a_down)
+    excess, allowance = Variable(count.value), (f.depth * round(256 * SPARSE_SHARE)) >> 8
+    with k.loop(f.rows, (f.rows >> 4) | 3) as row:  # a sample of the rows decides
         with k.loop(last, wide.lanes) as step:
-            note(a, step, None)
-        note(a, last, live)
+            excess.value += k.intrinsic("ctpop", nonzeros(row, step))
+        excess.value += k.intrinsic("ctpop", nonzeros(row, last) & live) - allowance
+    k.leave_if(excess.value > 0)
+    with k.loop(f.rows) as row:
+        with k.loop(last, wide.lanes) as step:
+            note(nonzeros(row, step), step)
+        note(nonzeros(row, last) & live, last)
         starts.at(I32, row + 1).store(count.value.to(I32))
-        k.leave_if(count.value > allowance * (row + 6))
 
     # Skipping 0 * inf would hide a NaN.
     seen = FiniteCheck(k, type)

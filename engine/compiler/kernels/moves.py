@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.kernels.builder import I64, POINTER, Register, Source, Type
+from engine.compiler.kernels.builder import I64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.threads import side_by_side
@@ -22,12 +22,6 @@ class Memory:
 
     real: Type
     outside: bool = False
-
-    def pointer(self, k: Kernel, address: Register) -> Register:
-        """Turn an address into a pointer."""
-        if self.outside:
-            return (address * self.real.size).to(POINTER)
-        return k.workspace.at(self.real, address)
 
 
 def strides(addresses: Slots) -> tuple[int, int] | None:
@@ -42,8 +36,8 @@ def strides(addresses: Slots) -> tuple[int, int] | None:
     return (down, across) if (addresses == expected).all() else None
 
 
-def _put(pointer: Register, x: Register, target: Memory, add: bool) -> None:
-    x = x.to(target.real)
+def _put(pointer: Register, x: Register, target: Type, add: bool) -> None:
+    x = x.to(target)
     pointer.store(pointer.load(x.type) + x if add else x)
 
 
@@ -58,29 +52,29 @@ def _transposed(vectors: list[Register]) -> list[Register]:
 
 
 @cache
-def _strided(target: Memory, source: Memory, add: bool, lanes: int, turn: bool) -> Source:
+def _strided(target: Type, source: Type, add: bool, lanes: int, turn: bool) -> Source:
     """Vectors run across the target, and across the source too unless `turn`."""
     k = Kernel()
     rows, columns, to_down, to_across, from_down, from_across = k.arguments(6)
-    to, start = target.pointer(k, k.argument()), source.pointer(k, k.argument())
-    type, height = source.real.times(lanes), lanes if turn else 1
+    to, start = k.origin().at(target, k.argument()), k.origin().at(source, k.argument())
+    type, height = source.times(lanes), lanes if turn else 1
     with k.loop(rows, height) as row, k.loop(columns, lanes) as column:
         here = start.at(type, row * from_down + column * from_across)
-        there = to.at(target.real, row * to_down + column * to_across)
+        there = to.at(target, row * to_down + column * to_across)
         vectors = [here.at(type, from_across * i).load(type) for i in range(height)]
         for i, vector in enumerate(_transposed(vectors) if turn else vectors):
-            _put(there.at(target.real, to_down * i), vector, target, add)
+            _put(there.at(target, to_down * i), vector, target, add)
     return k.finish()
 
 
 @cache
-def _listed(target: Memory, source: Memory, add: bool, lanes: int) -> Source:
+def _listed(target: Type, source: Type, add: bool, lanes: int) -> Source:
     k = Kernel()
-    count, pairs = k.argument(), k.pointer()
+    count, pairs, there, here = k.argument(), k.pointer(), k.origin(), k.origin()
     with k.loop(2 * count, 2) as i:
         to, start = (pairs.at(I64, i + side).load(I64) for side in (0, 1))
-        x = source.pointer(k, start).load(source.real.times(lanes))
-        _put(target.pointer(k, to), x, target, add)
+        x = here.at(source, start).load(source.times(lanes))
+        _put(there.at(target, to), x, target, add)
     return k.finish()
 
 
@@ -118,7 +112,9 @@ class Mover:
         turn = from_steps[1] != 1
         fits = min(self.layout.lanes, columns, rows if turn else columns)
         lanes = 1 << fits.bit_length() - 1
-        if to_steps[1] != 1 or (turn and from_steps[0] != 1) or lanes < 4:
+        # Each width is a kernel to compile, which a small move would not repay.
+        rare = lanes < self.layout.lanes and (lanes < 4 or to.size < 2048)
+        if to_steps[1] != 1 or (turn and from_steps[0] != 1) or rare:
             lanes = 1
         tall, wide = rows - rows % lanes * turn, columns - columns % lanes
         calls = []
@@ -128,8 +124,15 @@ class Mover:
             (np.s_[tall:, :], 1),
         ):
             if to[part].size:
-                kernel = _strided(self.target, self.source, self.add, width, turn and width > 1)
-                corners = int(to[part][0, 0]), int(start[part][0, 0])
+                kernel = _strided(
+                    self.target.real, self.source.real, self.add, width, turn and width > 1
+                )
+                corners = (
+                    self.target.outside,
+                    to[part][0, 0],
+                    self.source.outside,
+                    start[part][0, 0],
+                )
                 calls.append(Call(kernel, [*to[part].shape, *to_steps, *from_steps, *corners]))
         return calls
 
@@ -144,8 +147,9 @@ class Mover:
             ):
                 break
             lanes //= 2
-        kernel = _listed(self.target, self.source, self.add, lanes)
-        return Call(kernel, [len(pairs) // lanes, np.ascontiguousarray(pairs[::lanes])])
+        kernel = _listed(self.target.real, self.source.real, self.add, lanes)
+        table = np.ascontiguousarray(pairs[::lanes])
+        return Call(kernel, [len(table), table, self.target.outside, self.source.outside])
 
 
 def _pieces(to: Slots, start: Slots, axis: int) -> list[tuple[Slots, Slots]]:

@@ -1,8 +1,9 @@
 """Runs calls side by side on worker threads.
 
 Each worker spins on a mailbox for a few milliseconds after its last job, then sleeps in Python.
-A job that its worker has not started by the time the caller is free is taken back. So a worker
-that is asleep, busy or short of a core delays nobody, and results never depend on who ran what.
+A job that its worker does not start within some microseconds is taken back, and the worker counts
+as away until it looks again. So one that is asleep, busy or short of a core delays nobody. Results
+never depend on who ran what.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,10 +23,10 @@ from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.storage import aligned_zeros
 
 MOST_THREADS = 32
-_IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(5)
+_AWAY, _IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(6)
 _WORKSPACE, _ROWS, _CODE, _BOX = 1, 2, 3, 16  # words of a mailbox after its state, and its size
-_SPINS = 2000  # between offers of the core to other threads
-_PATIENCE = 3000  # offers before a worker goes to sleep
+_SPINS = 60_000  # between offers of the core to other threads
+_PATIENCE = 150  # offers before a worker goes to sleep
 
 _boxes = aligned_zeros(MOST_THREADS * _BOX, np.int64)
 _chosen: list[int] = []
@@ -60,20 +61,26 @@ def _swap(k: Kernel, box: Register, old: int, new: int) -> Register:
     return k.emit(I64, f"extractvalue {{i64, i1}} {pair.name}, 0").equals(old)
 
 
-def _spin(k: Kernel, box: Register, state: int) -> None:
-    """Wait a moment for `state`, and offer the core to others if it does not come."""
+def _wait(k: Kernel, box: Register, waiting: Callable[[Register], Register]) -> None:
+    """Spin for a moment while `waiting(state)`. If that is not enough, offer the core to others."""
     spins = Variable(k.constant(I64, 0))
-    with k.repeat(lambda: _state(k, box).differs(state) & (spins.value < _SPINS)):
+    with k.repeat(lambda: waiting(_state(k, box)) & (spins.value < _SPINS)):
         spins.value += 1
     with k.when(spins.value.equals(_SPINS)):
         k.call(I32, "SwitchToThread" if sys.platform == "win32" else "sched_yield")
 
 
+def _join(k: Kernel, box: Register) -> None:
+    with k.repeat(lambda: _state(k, box).differs(_DONE)):
+        _wait(k, box, lambda state: state.differs(_DONE))
+    _set(k, box, _IDLE)
+
+
 @cache
 def fork_kernel() -> Source:
-    """Arguments: mailboxes, a count, then for each job a call and its workspace's offset."""
+    """Arguments: mailboxes, whether jobs are long, a count, and for each job a call and an offset."""
     k = Kernel()
-    boxes, count, jobs = k.pointer(), k.argument(), k.callee()
+    boxes, is_long, count, jobs = k.pointer(), k.argument().differs(0), k.argument(), k.callee()
 
     def job(i: Any) -> tuple[Register, Register]:
         entry = jobs.at(I64, 3 * i)
@@ -86,7 +93,10 @@ def fork_kernel() -> Source:
     one, posted = k.constant(I64, 1), Variable(k.constant(I64, 0))
     with k.loop(count, start=1) as i:
         box = boxes.at(I64, i * _BOX)
-        with k.when(_swap(k, box, _IDLE, _RESERVED)):
+        reserved = Variable(_swap(k, box, _IDLE, _RESERVED))
+        with k.when(~reserved.value & is_long):  # it may yet come back in time to help
+            reserved.value = _swap(k, box, _AWAY, _RESERVED)
+        with k.when(reserved.value):
             entry, workspace = job(i)
             box.at(I64, _WORKSPACE).store(workspace)
             box.at(I64, _ROWS).store(k.rows)
@@ -97,12 +107,12 @@ def fork_kernel() -> Source:
     with k.loop(count, start=1) as i:
         box, mine = boxes.at(I64, i * _BOX), Variable((posted.value & (one << i)).equals(0))
         with k.when(~mine.value):
+            # Taking a job back at once would drag its weights out of the worker's cache.
+            _wait(k, box, lambda state: state.equals(_POSTED))
             with k.when(_state(k, box).equals(_POSTED)):
-                mine.value = _swap(k, box, _POSTED, _IDLE)
+                mine.value = _swap(k, box, _POSTED, _AWAY)
             with k.when(~mine.value):
-                with k.repeat(lambda: _state(k, box).differs(_DONE)):
-                    _spin(k, box, _DONE)
-                _set(k, box, _IDLE)
+                _join(k, box)
         with k.when(mine.value):
             run(i)
     return k.finish()
@@ -113,13 +123,16 @@ def _server() -> Linked:
     k = Kernel()
     box, waited = k.workspace, Variable(k.constant(I64, 0))
     with k.repeat(lambda: waited.value < _PATIENCE):
-        _spin(k, box, _POSTED)
+        with k.when(_state(k, box).equals(_AWAY)):
+            _swap(k, box, _AWAY, _IDLE)
+        _wait(k, box, lambda state: state.differs(_POSTED))
         waited.value += 1
         with k.when(_state(k, box).equals(_POSTED)), k.when(_swap(k, box, _POSTED, _TAKEN)):
             workspace = box.at(I64, _WORKSPACE).load(POINTER)
             k.run(box.at(I64, _CODE), box.at(I64, _ROWS).load(I64), workspace)
             _set(k, box, _DONE)
             waited.value = k.constant(I64, 0)
+    _swap(k, box, _IDLE, _AWAY)
     server = Linked(k.as_call())
     # Workers may still be spinning while the interpreter shuts down and frees everything else.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((server, _boxes)))
@@ -131,7 +144,7 @@ def side_by_side(jobs: Sequence[Sequence[Call]]) -> Call:
     calls = [sequence(job) for job in jobs if job]
     if len(calls) <= 1:
         return sequence(calls)
-    return Call(fork_kernel(), [_boxes, len(calls), *(x for call in calls for x in (call, 0))])
+    return Call(fork_kernel(), [_boxes, 0, len(calls), *(x for call in calls for x in (call, 0))])
 
 
 @cache
@@ -145,7 +158,7 @@ def run_on_each(linked: Linked, workspaces: Sequence[int]) -> None:
     jobs = [
         x for address in workspaces for x in (linked.code, linked.table, address - workspaces[0])
     ]
-    table = np.array([_boxes.ctypes.data, len(workspaces), *jobs], np.int64)
+    table = np.array([_boxes.ctypes.data, 1, len(workspaces), *jobs], np.int64)
     _fork().releasing(workspaces[0], table.ctypes.data, 0)
 
 
@@ -173,7 +186,7 @@ def wake(count: int) -> None:
 
 def _forget_workers() -> None:
     _alarms.clear()
-    _boxes[:] = _IDLE
+    _boxes[:] = _AWAY
 
 
 if hasattr(os, "register_at_fork"):

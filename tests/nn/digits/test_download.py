@@ -76,7 +76,7 @@ def test_an_interrupted_download_leaves_nothing(server, tmp_path, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(download.tqdm, "update", interrupt)
+    monkeypatch.setattr("tqdm.tqdm.update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_mnist(tmp_path, download=True)
     assert list(tmp_path.iterdir()) == []
