@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -15,11 +16,12 @@ from engine.compiler.jit import Jit, row_count, row_signatures
 from engine.compiler.kernels import rows, threads
 from engine.compiler.kernels.builder import F64, I64, Source
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
-from engine.compiler.kernels.layout import NONFINITE, ORDER, round_up
+from engine.compiler.kernels.layout import NONFINITE, ORDER, Layout, round_up
 from engine.compiler.kernels.moves import clear, inside
+from engine.compiler.kernels.product import User
 from engine.compiler.many_rows import RowPlan, readable, tile_size
 from engine.compiler.plan import Workspace
-from engine.compiler.program import Given
+from engine.compiler.program import Given, Product, is_all_of
 from engine.compiler.traces import Trace
 from engine.compiler.update import Update, rule_calls
 from engine.storage import Places
@@ -69,24 +71,31 @@ def _positions(trained: Places, places: Places) -> NDArray[Any]:
 class _Training(RowPlan):
     """A loss and a rule, compiled together. The weights and the state stay in the workspace."""
 
-    def __init__(self, trace: Trace, tile: int, tiled: bool, rule: _Rule, *key: Any) -> None:
-        super().__init__(trace, tile, key[0], False, key[1])
-        layout = self.layout
+    def __init__(self, trace: Trace, tile: int, batch: int, rule: _Rule, *key: Any) -> None:
+        super().__init__(trace, tile, key[0], False, key[1], min(batch, tile))
+        layout, tiled = self.layout, batch > tile
         self.steering = layout.cells(6)
         self.state_positions: list[NDArray[Any]] = []
         self.state_addresses: list[list[NDArray[Any]]] = [[] for _ in range(rule.states)]
         positions = _positions(rule.places, self.places)
         if not self.passes.seeds or not (positions >= 0).any():
             raise ValueError("the loss depends on none of the optimizer's parameters")
+        blocks = [self._block(given, positions, rule) for given in self.passes.parameters]
+        offers = {} if tiled else {b: p for b in blocks if (p := self._sole_product(b.given))}
+        layout.users.update({product: block.user(product) for block, product in offers.items()})
+        backward = self.lower_backward()
         begin, gather, update = [], [], []
-        for given in self.passes.parameters:
+        for block in blocks:
+            if block in offers and offers[block] not in layout.users:
+                continue  # the product took the offer
+            given = block.given
             found = layout.address(self.passes.gradients[given])
             gradient = int(found[0])
             if tiled or (np.diff(found) != 1).any():
                 gradient = layout.allocate(given.size)
                 begin += [clear(layout, gradient, given.size)] * tiled
                 gather += inside(layout, add=tiled).calls(gradient + np.arange(given.size), found)
-            update.append(self._update(given, gradient, positions[given.contents], rule))
+            update.append(block.whole(gradient))
         unused = np.ones(sum(run.stop - run.start for run in rule.places.runs), bool)
         unused[positions[positions >= 0]] = False
         self.unused = np.flatnonzero(
@@ -97,7 +106,7 @@ class _Training(RowPlan):
         size = round_up(self.unused.size)
         update += rule_calls(rule.trace, layout.real, False, self.steering, size, self.spare)
 
-        tile_body = sequence([self.forward, self.store, self.backward, *gather])
+        tile_body = sequence([self.forward, self.store, backward, *gather])
         step = sequence([*begin, rows.tiles(layout, self.job, tile_body), *update])
         put_back = self.transfer("data", outward=True)
         self.stepping = Linked(Call(_steps(), [self.steering, self.job, step]))
@@ -116,26 +125,59 @@ class _Training(RowPlan):
         for addresses, start in zip(self.state_addresses, starts, strict=True):
             addresses.append(start + offsets)
 
-    def _update(self, given: Given, gradient: int, positions: Any, rule: _Rule) -> Call:
-        layout, trained = self.layout, positions >= 0
-        state = [layout.allocate(given.size) for _ in range(rule.states)]
+    def _block(self, given: Given, positions: NDArray[Any], rule: _Rule) -> _Block:
+        positions = positions[given.contents]
+        trained = positions >= 0
+        state = [self.layout.allocate(given.size) for _ in range(rule.states)]
         self._keep_state(positions[trained], given.places[trained], state)
-        starts = [layout.address(given.start), gradient, *state]
         moving = np.ones(round_up(given.size) if given.size > 1 else 1, bool)
         moving[given.places[~trained]] = False
         runs = np.flatnonzero(np.diff(moving, prepend=False, append=False)).reshape(-1, 2)
-        # The same rows of weights as each thread had in the products.
-        height = len(given.places)
-        shares = layout.shares(height, given.size / 8)
-        cuts = [share.start * (given.size // height) for share in shares] + [moving.size]
-        jobs = []
-        for low, high in pairwise(cuts):
-            job = []
-            for first, stop in np.clip(runs, low, high).tolist():
-                at = [start + first for start in starts]
-                job += rule_calls(rule.trace, layout.real, False, self.steering, stop - first, at)
-            jobs.append(job)
-        return threads.side_by_side(jobs)
+        return _Block(self.layout, given, rule.trace, self.steering, state, runs)
+
+    def _sole_product(self, given: Given) -> Product | None:
+        """Return the product that is all of a block's gradient, if nothing later needs either."""
+        passes = self.passes
+        product = passes.program.owner(int(passes.gradients[given][0]))
+        if not isinstance(product, Product) or not is_all_of(passes.gradients[given], product):
+            return None
+        later = passes.backward[passes.backward.index([product]) :]
+        needed = {statement for group in later for s in group for statement in s.needs}
+        uses = sum(product in passes.program.owners([x]) for x in passes.gradients.values())
+        return product if uses == 1 and needed.isdisjoint((given, product)) else None
+
+
+@dataclass(eq=False)
+class _Block:
+    """Some weights that lie together, and the calls that update them."""
+
+    layout: Layout
+    given: Given
+    rule: Trace
+    steering: int
+    state: list[int]
+    runs: NDArray[Any]  # the starts and stops of those that are trained
+
+    def calls(self, first: int, stop: int, gradient: int) -> list[Call]:
+        """Update the weights from `first` to `stop`, whose gradients start at `gradient`."""
+        layout, calls = self.layout, []
+        starts = [layout.address(self.given.start), gradient - first, *self.state]
+        for low, high in np.clip(self.runs, first, stop).tolist():
+            at = [start + low for start in starts]
+            calls += rule_calls(self.rule, layout.real, False, self.steering, high - low, at)
+        return calls
+
+    def user(self, product: Product) -> User:
+        """Return the offer to update each band of weights as soon as it has its gradient."""
+        base = self.layout.address(product.start)
+        return lambda place, count, at: self.calls(place - base, place - base + count, at)
+
+    def whole(self, gradient: int) -> Call:
+        """Update them all, giving each thread the rows that it had in the products."""
+        height, size = len(self.given.places), self.given.size
+        cuts = [share.start * (size // height) for share in self.layout.shares(height, size / 4)]
+        stretches = pairwise([*cuts, round_up(size)])
+        return threads.side_by_side([self.calls(a, b, gradient + a) for a, b in stretches])
 
 
 class _Rule:
@@ -223,7 +265,9 @@ class Descent:
         trace = self.trace(*arrays)
         tile = tile_size(trace.passes(True, False), trace.dtype, batch_size)
         rule, dtypes = _Rule(self.update), tuple(array.dtype for array in arrays)
-        return trace.plan(_Training, tile, batch_size > tile, rule, dtypes, threads.get_threads())
+        return trace.plan(
+            _Training, tile, min(batch_size, tile + 1), rule, dtypes, threads.get_threads()
+        )
 
 
 class _Run:

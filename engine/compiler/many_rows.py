@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from engine.compiler.kernels import native, rows, threads
 from engine.compiler.kernels.call import Call, Linked, sequence
 from engine.compiler.kernels.layout import CURSOR, round_up
+from engine.compiler.kernels.threads import joined
 from engine.compiler.one_call import TracePlan
 from engine.compiler.plan import Passes, Workspace
 from engine.compiler.program import Given
@@ -76,10 +77,17 @@ class RowPlan(TracePlan):
     """The calls for one tile of rows. Cells of the workspace say where the caller's arrays are."""
 
     def __init__(
-        self, trace: Trace, tile: int, dtypes: Sequence[np.dtype[Any]], masked: bool, threads: int
+        self,
+        trace: Trace,
+        tile: int,
+        dtypes: Sequence[np.dtype[Any]],
+        masked: bool,
+        threads: int,
+        most_rows: int = 0,
     ) -> None:
         super().__init__(trace, tile, masked, threads)
         layout, passes = self.layout, self.passes
+        layout.rows = most_rows or tile
         self.job = layout.cells(3)
         self.columns = [layout.cells(2) for _ in dtypes]
         self.seed_arrays = [layout.cells(2) for _ in passes.seeds]
@@ -90,19 +98,19 @@ class RowPlan(TracePlan):
             for piece, array in zip(self.outputs.pieces, self.out_arrays, strict=True)
         ]
         self.fetch = self.transfer("data")
-        self.forward = sequence([loads, self.lower(passes.forward)])
+        self.forward = joined(sequence([loads, self.lower(passes.forward)]))
         self.store = sequence(stores)
-        seeds = self._loads(passes.seeds, self.seed_arrays, [np.dtype(float)] * 2)
-        self.backward = sequence([seeds, self.lower(passes.backward)])
         self.pace = Pace()
 
+    def lower_backward(self) -> Call:
+        """Return the call that loads the outputs' gradients and runs the backward pass."""
+        seeds = self._loads(self.passes.seeds, self.seed_arrays, [np.dtype(float)] * 2)
+        return sequence([seeds, self.lower(self.passes.backward)])
+
     def _loads(self, givens: Sequence[Any], arrays: list[int], dtypes: Sequence[Any]) -> Call:
-        calls = []
-        for given, array, dtype in zip(givens, arrays, dtypes, strict=False):
-            if given is not None:
-                rows.stage(self.layout, given)
-                calls.append(rows.load(self.layout, given, array, dtype))
-        return sequence(calls)
+        loads = [load for load in zip(givens, arrays, dtypes, strict=False) if load[0] is not None]
+        loads.sort(key=lambda load: load[0].size)  # the widest next to the product that reads it
+        return sequence([rows.load(self.layout, *load) for load in loads])
 
     @staticmethod
     def point(workspace: Workspace, cells: list[int], arrays: Sequence[NDArray[Any]]) -> None:
@@ -117,6 +125,7 @@ class ManyRows(RowPlan):
 
     def __init__(self, trace: Trace, *key: Any) -> None:
         super().__init__(trace, *key)
+        self._backward = self.lower_backward()
         self._deliver = self.transfer("grad", outward=True) if self.passes.seeds else sequence([])
         each = rows.tiles(self.layout, self.job, sequence([self.forward, self.store]))
         self.fetching, self.mapping = Linked(self.fetch), Linked(each)
@@ -125,7 +134,7 @@ class ManyRows(RowPlan):
     def pulling(self, again: bool, deliver: bool) -> Linked:
         """Return the backward pass of a tile, after its forward pass if that must run `again`."""
         if (again, deliver) not in self._pulls:
-            calls = [self.forward] * again + [self.backward] + [self._deliver] * deliver
+            calls = [self.forward] * again + [self._backward] + [self._deliver] * deliver
             self._pulls[again, deliver] = Linked(sequence(calls))
         return self._pulls[again, deliver]
 

@@ -17,8 +17,15 @@ from engine import ops
 from engine.op import Op
 
 ROWS = 1 << 40
+ALIGNMENT = 16  # elements. Vector code may run over the end of an array up to a multiple of this.
 Slots = NDArray[np.int64]
 Operand = Any  # float | int | Slots
+
+
+def row_pitch(columns: int) -> int:
+    """Return how far apart a matrix's rows lie: in whole vectors, and not all in one cache set."""
+    pitch = columns + -columns % ALIGNMENT
+    return pitch + ALIGNMENT * (pitch % 256 == 0)
 
 
 def varies(operand: Operand) -> bool:

@@ -18,12 +18,22 @@ from engine import ops
 from engine.compiler.align import align
 from engine.compiler.graph import REDUCTIONS, Kind
 from engine.compiler.products import Block, find_products
-from engine.compiler.program import Given, Operand, Product, Program, Slots, Take, single, varies
+from engine.compiler.program import (
+    ALIGNMENT,
+    Given,
+    Operand,
+    Product,
+    Program,
+    Slots,
+    Take,
+    row_pitch,
+    single,
+    varies,
+)
 from engine.compiler.simplify import Simplified
 
 LEAST_LOOP = 12  # a smaller family runs faster in registers
 NEAR_LOOP = 6  # unless a large one feeds it within this many steps
-ROW_ALIGNMENT = 16
 
 
 @dataclass
@@ -125,9 +135,8 @@ class _Roller:
         """Give parameters or constants new slots. Each row of a matrix starts on a whole vector."""
         grid = np.atleast_2d(nodes)
         rows, pitch = grid.shape
-        if rows > 1 and pitch > ROW_ALIGNMENT // 2:
-            pitch += -pitch % ROW_ALIGNMENT
-            pitch += ROW_ALIGNMENT * (pitch % 256 == 0)  # or all rows would share cache sets
+        if rows > 1 and pitch > ALIGNMENT // 2:
+            pitch = row_pitch(pitch)
         places = np.arange(rows)[:, None] * pitch + np.arange(grid.shape[1])
         if self.family[grid.flat[0]] == Kind.CONSTANT:
             given = Given("constant", places, self.contents[grid])

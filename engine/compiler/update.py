@@ -16,7 +16,7 @@ from engine.compiler.kernels import native, threads
 from engine.compiler.kernels.builder import F64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.instructions import as_number, instruction
-from engine.compiler.kernels.layout import ALIGNMENT, LEAST_JOB, cut, real_type, round_up
+from engine.compiler.kernels.layout import LEAST_JOB, cut, real_type, round_up
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros
@@ -149,7 +149,7 @@ class Update:
         for run, state in zip(self.places.runs, self.state, strict=True):
             store, count = run.store, run.stop - run.start
             if run.stop == store.data.size:
-                count = round_up(count, ALIGNMENT)  # into the store's slack
+                count = round_up(count)  # into the store's slack
             arrays = [store.data[run.start :], store.grad[run.start :], *state]
             starts = [array.ctypes.data // array.itemsize for array in arrays]
             real = real_type(store.data.dtype)

@@ -28,6 +28,7 @@ class Call:
 
     source: Source
     arguments: Sequence[Any]
+    about: object = None  # for jobs side by side: the data that they divide among themselves
 
     def tree(self) -> Iterator[Call]:
         """Yield this call and all below it."""
@@ -107,11 +108,14 @@ def _sequence() -> Source:
     return k.finish()
 
 
+def steps(call: Call) -> Sequence[Call]:
+    """Return the calls in a sequence, or any other call alone."""
+    return call.arguments[1:] if call.source is _sequence() else [call]
+
+
 def sequence(calls: Sequence[Call]) -> Call:
     """Return the call that makes `calls` one after another."""
-    flat: list[Call] = []
-    for call in calls:
-        flat += call.arguments[1:] if call.source is _sequence() else [call]
+    flat = [step for call in calls for step in steps(call)]
     return flat[0] if len(flat) == 1 else Call(_sequence(), [len(flat), *flat])
 
 

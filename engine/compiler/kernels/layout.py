@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -10,16 +11,15 @@ import numpy as np
 
 from engine.compiler.kernels import native
 from engine.compiler.kernels.builder import F32, F64, Type
-from engine.compiler.program import ROWS, Program, Slots, Statement, varies
+from engine.compiler.program import ALIGNMENT, ROWS, Program, Slots, Statement, row_pitch, varies
 
-ALIGNMENT = 16  # elements. Vector code may run over the end of an array up to a multiple of this.
 LARGEST = 2**31 - 1  # address tables hold 32-bit entries
 
 # The first 64-bit cells of every workspace. ZERO is always that, as an integer and as a float.
 ZERO, CURSOR, ORDER, FAULT, FAULT_INDEX, NONFINITE = range(6)
 
 # A job must save this many cycles to repay handing it to another core.
-LEAST_JOB = 3000
+LEAST_JOB = 5000
 
 
 def real_type(dtype: Any) -> Type:
@@ -39,6 +39,14 @@ def cut(count: int, parts: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise([*cuts, count])]
 
 
+@dataclass(eq=False)
+class Staged:
+    """A second copy of a wide argument, row by row. Each thread keeps its own columns apart."""
+
+    addresses: Slots
+    shares: list[slice]
+
+
 class Layout:
     """Addresses count elements. A slot that varies has `tile` neighbours, one for each row."""
 
@@ -49,8 +57,10 @@ class Layout:
         self.row_lanes = min(self.lanes, tile)
         self.size = 2 * ALIGNMENT
         self.forks = False
+        self.rows = tile  # the most that a tile will really hold
         self.stored: set[Statement] = set()
-        self.row_major: dict[Statement, Slots] = {}  # a second copy of an argument, as it came
+        self.row_major: dict[Statement, Staged] = {}
+        self.users: dict[Statement, Any] = {}  # offers to use up a product while it is in cache
         self._addresses = [np.zeros(count, np.int64) for count in program.slot_counts]
 
     def store(self, statements: Iterable[Statement]) -> None:
@@ -80,7 +90,7 @@ class Layout:
 
     def matrix(self, rows: int, columns: int) -> Slots:
         """Reserve a matrix whose rows start on whole vectors, and return its addresses."""
-        pitch = round_up(columns)
+        pitch = row_pitch(columns)
         return self.allocate(rows * pitch) + np.arange(rows)[:, None] * pitch + np.arange(columns)
 
     def address(self, slots: Any) -> Any:

@@ -112,6 +112,7 @@ def sparse(type: Type, width: int) -> Source:
     """Compute C row by row from the lists that `scan` made, if it chose sparse."""
     k = Kernel()
     f, starts, positions = _factors(k, type), k.place(type), k.place(type)
+    starts = starts.at(I32, k.argument())
     k.leave_if(f.sparse.load(I64).equals(0))
     with _panels(k, f, type, width) as column, k.loop(f.rows) as row:
         a_row, b = f.a.at(type, row * f.a_down), f.b.at(type, column)

@@ -21,7 +21,7 @@ from engine.compiler.kernels.builder import (
 )
 from engine.compiler.kernels.call import Call, Kernel, address_table, sequence
 from engine.compiler.kernels.instructions import FiniteCheck
-from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, real_type
+from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, Staged, real_type
 from engine.compiler.kernels.moves import inside
 from engine.compiler.kernels.threads import side_by_side
 from engine.compiler.program import Given, Slots, varies
@@ -62,27 +62,25 @@ def _load(dtype: np.dtype[Any], real: Type, lanes: int) -> Source:
     return k.finish()
 
 
-def stage(layout: Layout, given: Given) -> None:
-    """Have a wide argument copied row by row first. Products can read it there."""
-    if given.size >= layout.lanes and layout.tile > 1:
-        layout.row_major[given] = layout.matrix(layout.tile, given.size)
-
-
 def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any]) -> Call:
     """Return the call that fills `given` from the array whose address and stride are in cells."""
     real, tile, first = layout.real, layout.tile, layout.address(given.start)
-    if given not in layout.row_major:
-        lanes = layout.lanes if given.size >= layout.lanes and tile == 1 else 1
+    if given.size < layout.lanes or tile == 1:
+        lanes = layout.lanes if given.size >= layout.lanes else 1
         return Call(_load(dtype, real, lanes), [array, first, 1, tile, 0, given.size])
-    staged = layout.row_major[given]
-    corner, pitch = int(staged[0, 0]), int(staged[1, 0] - staged[0, 0])
+    # A wide argument is copied row by row, where products can read it, and then turned.
+    shares = layout.shares(given.size, given.size * tile / 2 * (given.size > 2 * tile))
     by_slot = layout.address(given.slots)[:, None] + np.arange(tile)
-    jobs = []
-    for share in layout.shares(given.size, staged.size / 2):
-        lanes = layout.lanes if share.stop - share.start >= layout.lanes else 1
+    parts, jobs = [], []
+    for share in shares:
+        part = layout.matrix(tile, share.stop - share.start)
+        corner, pitch = part[0, 0] - share.start, part[1, 0] - part[0, 0]
+        lanes = layout.lanes if part.shape[1] >= layout.lanes else 1
         copy = Call(_load(dtype, real, lanes), [array, corner, pitch, 1, share.start, share.stop])
-        jobs.append([copy, *inside(layout).calls(by_slot[share], staged.T[share])])
-    return side_by_side(jobs)
+        jobs.append([copy, *inside(layout).calls(by_slot[share], part.T)])
+        parts.append(part)
+    staged = layout.row_major[given] = Staged(np.hstack(parts), shares)
+    return side_by_side(jobs, about=staged)
 
 
 @cache
