@@ -38,6 +38,7 @@ class Graph:
         self.inputs: list[tuple[int, ...]] = []
         self.family: list[int] = []
         self.kinds: list[Kind] = list(Kind)  # by family
+        self.depths = [0] * len(Kind)  # by family: the longest chain of ops that leads to it
         self.constants: dict[int, float] = {}
         self._nodes: dict[Hashable, int] = {}
         self._families: dict[Hashable, int] = {}
@@ -78,11 +79,13 @@ class Graph:
             return node
         shape = self._shape(op, inputs)
         if (op, shape) not in self._families:
-            kind = max(self.kinds[f] for f in self.families(inputs))
+            sources = self.families(inputs)
+            kind = max(self.kinds[f] for f in sources)
             if kind is Kind.CONSTANT:
                 return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
             self._families[op, shape] = len(self.kinds)
             self.kinds.append(max(kind, Kind.SHARED))
+            self.depths.append(max(self.depths[f] for f in sources) + (op is not ops.NEG))
         node = self._nodes[op, inputs] = len(family)
         self.op.append(op)
         self.inputs.append(inputs)

@@ -31,7 +31,9 @@ def tile_size(passes: Passes, dtype: np.dtype[Any], count: int) -> int:
     if count < lanes:
         return 1 << (count - 1).bit_length()
     fitting = CACHE_BYTES // max(passes.row_size * dtype.itemsize, 1)
-    if passes.has_products:  # each tile reads all the weights, which is the greater cost
+    if (
+        passes.weights > passes.row_size
+    ):  # each tile reads all the weights, which is the greater cost
         fitting = max(fitting, min(128, 64 * fitting))
     most = min(LARGEST_TILE, max(lanes, fitting - fitting % lanes))
     return round_up(count, lanes) if count <= most else 1 << most.bit_length() - 1

@@ -57,7 +57,7 @@ class Passes:
             kept |= {needed for s in group for needed in s.needs}.difference(group)
         self.stored = [s for s in program.statements if s in kept or isinstance(s, Given)]
         self.row_size = sum(s.size for s in self.stored if s.varies)
-        self.has_products = any(isinstance(group[0], Product) for group in self.forward)
+        self.weights = sum(s.right.size for s, *_ in self.forward if isinstance(s, Product))
         self.has_takes = any(isinstance(group[0], Take) for group in self.forward)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from engine.compiler.program import Across, Map, Product, Reduce, Take, varies
-from engine.compiler.schedule import Group
+from engine.compiler.schedule import Group, is_line
 
 
 def describe(groups: Sequence[Group]) -> list[str]:
     """Return a line for each kernel, with neighbouring runs of scalar code as one."""
     lines = []
-    for scalar, run in groupby(groups, key=lambda g: isinstance(g[0], Map) and g[0].size == 1):
+    for scalar, run in groupby(groups, key=is_line):
         if scalar:
             names = Counter(s.op.name for group in run for s in group if isinstance(s, Map))
             counts = ", ".join(f"{count:,} {name}" for name, count in names.most_common())

@@ -7,14 +7,16 @@ Scalar statements are loops of one, so the same pass strings them into straight-
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from engine import ops
 from engine.compiler.program import Given, Map, Program, Statement, is_all_of
+from engine.compiler.repeats import cut
 
-# LLVM's time grows faster than a block's length, so blocks have a limit.
-LONGEST_LOOP = 48
-LONGEST_LINE = 400
+_CHEAP = {ops.ADD, ops.SUB, ops.MUL, ops.NEG}
+LONGEST_LOOP = 48  # a longer one has more pointers than there are registers
 
 Group = list[Statement]
 
@@ -37,13 +39,36 @@ def schedule(program: Program, statements: Sequence[Statement]) -> list[Group]:
             groups.append([])
         groups[chosen].append(statement)
         group_of[statement] = chosen
-    return groups
+    pieces = [piece for g in groups for piece in (cut(g) if is_line(g) else [g])]
+    return [_recomputing(piece) if is_line(piece) else piece for piece in pieces]
+
+
+def _recomputing(line: Any) -> Group:
+    """Compute again what one cheap op makes of numbers that a line reads anyway, to save memory."""
+    made = set(line)
+    read = {needed for statement in line for needed in statement.needs} - made
+    cheap = {s for s in read if isinstance(s, Map) and s.op in _CHEAP and s.size == 1}
+    again = {s for s in cheap if s.varies == line[0].varies and read.issuperset(s.needs)}
+    again = {s for s in again if again.isdisjoint(s.needs)}
+    result = type(line)()
+    for statement in line:
+        for needed in statement.needs:
+            if needed in again and needed not in made:
+                made.add(needed)
+                result.append(needed)
+        result.append(statement)
+    return result  # type: ignore[no-any-return]
+
+
+def is_line(group: Group) -> bool:
+    """Say whether a group is straight-line code."""
+    return isinstance(group[0], Map) and group[0].size == 1
 
 
 def _fits(
     program: Program, new: Map, groups: list[Group], number: int, group_of: dict[Statement, int]
 ) -> bool:
-    if len(groups[number]) >= (LONGEST_LINE if new.size == 1 else LONGEST_LOOP):
+    if new.size > 1 and len(groups[number]) >= LONGEST_LOOP:
         return False
     if any(group_of.get(needed, -1) > number for needed in new.needs):
         return False

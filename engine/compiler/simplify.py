@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 from engine import ops, tracing
@@ -18,6 +17,7 @@ from engine.compiler.trace import ESCAPED, Tape, Traced
 from engine.storage import Parameter
 from engine.value import Constant, Value
 
+SHORT_CHAIN = 32
 _LINKS = (ops.ADD, ops.SUB)
 
 
@@ -153,16 +153,33 @@ class _Simplifier:
         from_zero = self.graph.constants.get(self.number[addends[0][0]]) == 0
         if from_zero:
             del addends[0]
-        elif len(addends) < 4:
-            return
         nodes = [self.number[node] for node, _ in addends]
-        if len(self.graph.families(nodes)) > max(2, len(nodes) // 2):
+        varied = len(self.graph.families(nodes)) > max(2, len(nodes) // 2)
+        if varied or (len(nodes) < 4 and not from_zero):
+            products = sum(self.graph.op[node] is ops.MUL for node in nodes)
+            if 3 <= len(nodes) <= SHORT_CHAIN and products >= 2 and not from_zero:
+                self.number[root] = self._soonest_first(nodes, [sign for _, sign in addends])
             return
         terms = []
         for (addend, negative), node in zip(addends, nodes, strict=True):
             product = self._is_own(addend, (ops.MUL,)) and self.graph.op[node] is ops.MUL
             terms.append(Term(self.graph.inputs[node] if product else (node,), negative))
         self.number[root] = self._total(terms)
+
+    def _soonest_first(self, nodes: list[int], signs: list[bool]) -> int:
+        """Add up terms in the order in which they are ready, so that the last waits for no other."""
+        graph = self.graph
+        parts = sorted(
+            zip(signs, nodes, strict=True), key=lambda p: graph.depths[graph.family[p[1]]]
+        )
+        return self._signed_sum(parts)
+
+    def _signed_sum(self, parts: list[tuple[bool, int]]) -> int:
+        (negative, total), *rest = parts
+        total = self.graph.add(ops.NEG, (total,)) if negative else total
+        for negative, part in rest:
+            total = self.graph.add(ops.SUB if negative else ops.ADD, (total, part))
+        return total
 
     def _is_own(self, node: Any, kinds: Sequence[Any]) -> bool:
         """Say whether the tape made `node` by one of these ops, for a single use."""
@@ -190,5 +207,5 @@ class _Simplifier:
                 part = inputs[0]
             else:
                 part = graph.add(ops.DOT if len(kinds) == 2 else SUM, inputs)
-            parts.append(graph.add(ops.NEG, (part,)) if negative else part)
-        return reduce(lambda x, y: graph.add(ops.ADD, (x, y)), parts)
+            parts.append((negative, part))
+        return self._signed_sum(sorted(parts, key=lambda part: part[0]))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from engine.compiler.kernels.builder import Register, Type
+from engine import ops
+from engine.compiler.kernels.builder import F64, Register, Type
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout, round_up
 from engine.compiler.program import Map, Operand, Slots, single, varies
+from engine.compiler.repeats import Repeat
 
+WIDE = 2  # vectors of rows at a time, in code that is compiled once and run many times
+_ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}  # LLVM can simplify with these, so they stay in the code
 SHORT_LINE = 32  # shorter code takes its addresses as arguments, so other programs can share it
 
 
@@ -46,14 +51,17 @@ def _body(
     type: Type,
     read: Callable[[Any], Register],
     target: Callable[[Map], Register],
+    read_literals: bool = False,
 ) -> None:
     registers: dict[Any, Register] = {}
     for statement in group:
         inputs: list[Register | float] = []
         for operand in statement.operands:
             if isinstance(operand, float):
-                inputs.append(operand)
-                continue
+                if not read_literals or operand in _ROUND or statement.op is ops.POWER:
+                    inputs.append(operand)
+                    continue
+                operand = operand.hex()
             key = _key(operand)
             if key not in registers:
                 registers[key] = read(key)
@@ -71,21 +79,28 @@ def _load(pointer: Register, type: Type, varying: bool, row: Any) -> Register:
 
 
 def _line(k: Kernel, layout: Layout, group: Sequence[Map]) -> None:
+    shared = isinstance(group, Repeat) or len(group) < SHORT_LINE
+
     def emit(type: Type, first_row: Register) -> None:
         def pointer(slot: int) -> Register:
             address = layout.address(slot)
             base = first_row if varies(slot) else k.workspace
-            return base.at(type, k.argument(address) if len(group) < SHORT_LINE else address)
+            return base.at(type, k.argument(address) if shared else address)
 
-        def read(slot: int) -> Register:
+        def read(slot: int | str) -> Register:
+            if isinstance(slot, str):
+                bits = int(np.array(float.fromhex(slot)).view(np.int64))
+                return k.argument(bits).bits_as(F64).to(layout.real).spread(type.lanes)
             x = pointer(slot).load(type if varies(slot) else layout.real)
             return x.spread(type.lanes)
 
-        _body(k, layout, group, type, read, lambda statement: pointer(statement.start))
+        _body(k, layout, group, type, read, lambda statement: pointer(statement.start), shared)
 
     if layout.along_rows(group[0].varies):
-        with k.loop(k.rows, layout.row_lanes) as row:
-            emit(layout.real.times(layout.row_lanes), k.workspace.at(layout.real, row))
+        # Each step waits for the one before, so two vectors of rows take little longer than one.
+        lanes = math.gcd(layout.tile, layout.row_lanes * (WIDE if isinstance(group, Repeat) else 1))
+        with k.loop(k.rows, lanes) as row:
+            emit(layout.real.times(lanes), k.workspace.at(layout.real, row))
     else:
         emit(layout.real, k.workspace)
 

@@ -41,7 +41,7 @@ def _put(pointer: Register, x: Register, target: Type, add: bool) -> None:
     pointer.store(pointer.load(x.type) + x if add else x)
 
 
-def _transposed(vectors: list[Register]) -> list[Register]:
+def transposed(vectors: list[Register]) -> list[Register]:
     """Transpose a square by interleaving its top and bottom halves, once for each halving."""
     lanes, half = len(vectors), len(vectors) // 2
     low = [lane // 2 + lanes * (lane % 2) for lane in range(lanes)]
@@ -62,7 +62,7 @@ def _strided(target: Type, source: Type, add: bool, lanes: int, turn: bool) -> S
         here = start.at(type, row * from_down + column * from_across)
         there = to.at(target, row * to_down + column * to_across)
         vectors = [here.at(type, from_across * i).load(type) for i in range(height)]
-        for i, vector in enumerate(_transposed(vectors) if turn else vectors):
+        for i, vector in enumerate(transposed(vectors) if turn else vectors):
             _put(there.at(target, to_down * i), vector, target, add)
     return k.finish()
 

@@ -22,9 +22,9 @@ from engine.compiler.kernels.builder import (
 from engine.compiler.kernels.call import Call, Kernel, address_table, sequence
 from engine.compiler.kernels.instructions import FiniteCheck
 from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, Staged, real_type
-from engine.compiler.kernels.moves import inside
+from engine.compiler.kernels.moves import inside, transposed
 from engine.compiler.kernels.threads import side_by_side
-from engine.compiler.program import Given, Slots, varies
+from engine.compiler.program import ROWS, Given, Slots
 
 READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 _AHEAD = 4  # rows. Shuffled rows come from main memory, and nothing else can foresee which.
@@ -84,16 +84,20 @@ def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any]) -> Call
 
 
 @cache
-def _store(real: Type) -> Source:
-    k = Kernel()
+def _store(type: Type) -> Source:
+    """Turn squares of slots by rows into rows of the array. The last square overlaps another."""
+    k, lanes = Kernel(), type.lanes
     out, count = k.cell(k.argument()).load(POINTER), k.argument()
     addresses, steps = k.pointer(), k.pointer()
-    cursor = k.cell(CURSOR).load(I64)
-    with k.loop(count) as i:
-        source, step = k.workspace.at(real, k.look_up(addresses, i)), k.look_up(steps, i)
-        with k.loop(k.rows) as row:
-            x = source.at(real, row * step).load(real)
-            out.at(F64, (cursor + row) * count + i).store(x.to(F64))
+    out = out.at(F64, k.cell(CURSOR).load(I64) * count)
+    with k.loop(k.rows, lanes) as top, k.loop(count, lanes) as start:
+        first = k.least(start, count - lanes)
+        sources = [k.workspace.at(type, k.look_up(addresses, first + i)) for i in range(lanes)]
+        step = k.look_up(steps, first)
+        square = transposed([source.at(type, top * step).load(type) for source in sources])
+        for i, row in enumerate(square):
+            with k.when(top + i < k.rows):
+                out.at(F64, (top + i) * count + first).store(row.to(F64))
     return k.finish()
 
 
@@ -102,9 +106,10 @@ def store(layout: Layout, slots: Slots, array: int) -> Call:
     if not slots.size:
         return sequence([])
     addresses = [layout.address(slot) for slot in slots.tolist()]
-    steps = [varies(slot) for slot in slots.tolist()]
+    steps = slots >= ROWS
+    lanes = layout.lanes if steps.all() and min(slots.size, layout.tile) >= layout.lanes else 1
     tables = address_table(addresses), address_table(steps)
-    return Call(_store(layout.real), [array, len(slots), *tables])
+    return Call(_store(layout.real.times(lanes)), [array, len(slots), *tables])
 
 
 @cache
