@@ -96,7 +96,7 @@ def _variables(argument: Any) -> NDArray[Any]:
     array = np.asarray(argument)
     if array.dtype != object and not tracing.is_tracing():
         return values(array)
-    fresh = [ops.COPY(x if isinstance(x, Value) else Value(x)) for x in array.ravel().tolist()]
+    fresh = [ops.COPY(_as_value(x)) for x in array.ravel().tolist()]
     if tracing.is_tracing():
         return fresh[0].gather(fresh, array.shape) if fresh else array
     return np.array(fresh, dtype=object).reshape(array.shape)

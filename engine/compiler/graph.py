@@ -9,6 +9,7 @@ and one loop can compute them all.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from enum import IntEnum
 from typing import Any
@@ -40,8 +41,9 @@ class Graph:
         self.kinds: list[Kind] = list(Kind)  # by family
         self.depths = [0] * len(Kind)  # by family: the longest chain of ops that leads to it
         self.constants: dict[int, float] = {}
-        self._nodes: dict[Hashable, int] = {}
-        self._families: dict[Hashable, int] = {}
+        # By op, so that the keys hold only ints and the cycle collector can ignore them.
+        self._nodes: dict[Op | None, dict[Hashable, int]] = defaultdict(dict)
+        self._families: dict[Op, dict[Hashable, int]] = defaultdict(dict)
 
     def kind(self, node: int) -> Kind:
         """Return how often a node changes."""
@@ -57,11 +59,11 @@ class Graph:
 
     def constant(self, x: float) -> int:
         """Return the node for a number."""
-        key = x.hex()  # tells 0.0 from -0.0
-        if key not in self._nodes:
-            (self._nodes[key],) = self.leaves(Kind.CONSTANT, 1)
-            self.constants[self._nodes[key]] = x
-        return self._nodes[key]
+        key, known = x.hex(), self._nodes[None]  # hex tells 0.0 from -0.0
+        if key not in known:
+            (known[key],) = self.leaves(Kind.CONSTANT, 1)
+            self.constants[known[key]] = x
+        return known[key]
 
     def add(self, op: Op, inputs: tuple[int, ...]) -> int:
         """Return the node for `op` of `inputs`, which may exist already."""
@@ -74,22 +76,23 @@ class Graph:
             return inputs[1] if self.constants[inputs[0]] else inputs[2]
         elif op is ops.POWER and self.constants[inputs[1]] == 1:
             return inputs[0]
-        node = self._nodes.get((op, inputs))
+        nodes, families = self._nodes[op], self._families[op]
+        node = nodes.get(inputs)
         if node is not None:
             return node
         shape = self._shape(op, inputs)
-        if (op, shape) not in self._families:
+        if shape not in families:
             sources = self.families(inputs)
-            kind = max(self.kinds[f] for f in sources)
+            kind = max(map(self.kinds.__getitem__, sources))
             if kind is Kind.CONSTANT:
                 return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
-            self._families[op, shape] = len(self.kinds)
+            families[shape] = len(self.kinds)
             self.kinds.append(max(kind, Kind.SHARED))
-            self.depths.append(max(self.depths[f] for f in sources) + (op is not ops.NEG))
-        node = self._nodes[op, inputs] = len(family)
+            self.depths.append(max(map(self.depths.__getitem__, sources)) + (op is not ops.NEG))
+        node = nodes[inputs] = len(family)
         self.op.append(op)
         self.inputs.append(inputs)
-        family.append(self._families[op, shape])
+        family.append(families[shape])
         return node
 
     def families(self, nodes: Sequence[int]) -> frozenset[int]:

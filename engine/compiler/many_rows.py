@@ -36,7 +36,11 @@ def tile_size(passes: Passes, dtype: np.dtype[Any], count: int) -> int:
     ):  # each tile reads all the weights, which is the greater cost
         fitting = max(fitting, min(128, 64 * fitting))
     most = min(LARGEST_TILE, max(lanes, fitting - fitting % lanes))
-    return round_up(count, lanes) if count <= most else 1 << most.bit_length() - 1
+    if count <= most:
+        return round_up(count, lanes)
+    if not passes.parameters:  # nothing is gained from long tiles, so aim at the first level
+        most = min(most, max(2 * lanes, fitting // 12))
+    return 1 << most.bit_length() - 1
 
 
 def readable_type(column: NDArray[Any]) -> np.dtype[Any]:
@@ -90,7 +94,7 @@ class RowPlan(TracePlan):
         super().__init__(trace, tile, masked, threads)
         layout, passes = self.layout, self.passes
         layout.rows = most_rows or tile
-        self.job = layout.cells(3)
+        self.job = layout.cells(rows.NEXT_ROW + 1)
         self.columns = [layout.cells(2) for _ in dtypes]
         self.seed_arrays = [layout.cells(2) for _ in passes.seeds]
         self.out_arrays = [layout.cells(2) for _ in self.outputs.pieces]
@@ -182,12 +186,15 @@ class ManyRows(RowPlan):
 
     def _map(self, workspaces: list[Workspace], arrays: list[Any], results: list[Any]) -> None:
         first = workspaces[0]
-        first.cells[self.job + 2] = 0
+        count, counter = len(arrays[0]), self.job + rows.NEXT_ROW
+        bite = round_up(count // (32 * len(workspaces)) + 1, self.layout.tile)
+        first.cells[counter] = 0
         for workspace in workspaces:
             self.point(workspace, self.columns, arrays)
             self.point(workspace, self.out_arrays, results)
-            workspace.cells[self.job] = first.address + 8 * (self.job + 2)
-            workspace.cells[self.job + 1] = len(arrays[0])
+            workspace.cells[self.job + rows.COUNTER] = first.address + 8 * counter
+            workspace.cells[self.job + rows.STOP] = count
+            workspace.cells[self.job + rows.BITE] = bite
         if len(workspaces) == 1:
             self.run(self.mapping, first)
             return

@@ -35,7 +35,7 @@ def varies(operand: Operand) -> bool:
     return type(operand) is int and operand >= ROWS
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Statement:
     """Fills `size` slots from `start`, reading the statements in `needs`."""
 
@@ -59,7 +59,7 @@ class Statement:
         return self.start >= ROWS
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Given(Statement):
     """Slots that are filled from outside. `places` leaves out the padding between matrix rows."""
 
@@ -68,7 +68,7 @@ class Given(Statement):
     contents: Any = None  # for each place: a constant's number, or which captured parameter
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Map(Statement):
     """out[i] = op(operands[0][i], operands[1][i], ...)"""
 
@@ -76,7 +76,7 @@ class Map(Statement):
     operands: Sequence[Operand]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Reduce(Statement):
     """out[i] = the sum or the peak of the next `lengths[i]` terms."""
 
@@ -85,14 +85,14 @@ class Reduce(Statement):
     lengths: Slots
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Across(Statement):
     """out[i] = the sum of terms[i] over the rows."""
 
     terms: Slots
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Product(Statement):
     """out[places[i, j]] = the sum over k of left[i, k] * right[k, j].
 
@@ -107,7 +107,7 @@ class Product(Statement):
     alarm: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Take(Statement):
     """out[i] = table[columns[i], index[i]]"""
 
@@ -116,7 +116,7 @@ class Take(Statement):
     columns: Slots
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Put(Statement):
     """The transpose of a Take: out, shaped like its table, sums the terms by where each points."""
 
@@ -169,7 +169,7 @@ class Program:
         """Give a statement its slots and append it."""
         owners = self._owners[varying]
         statement.start, statement.size = len(owners) + ROWS * varying, size
-        statement.needs = self.owners(reads)
+        statement.needs = tuple(self.owners(reads))
         owners += [statement] * size
         self.statements.append(statement)
         return statement
@@ -180,7 +180,8 @@ class Program:
 
     def map(self, op: Op, *operands: Operand, varying: bool = False) -> Operand:
         """Return `op` of each element of `operands`."""
-        size, key = 1, [op, varying]
+        size = 1
+        key: list[Any] = [id(op), varying]
         for operand in operands:
             if type(operand) is np.ndarray:
                 size = len(operand)

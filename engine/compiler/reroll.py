@@ -145,7 +145,8 @@ class _Roller:
             given = Given("parameter", places, self.contents[grid].astype(np.int64))
             self.parameters.append(self.program.add(given, rows * pitch, False))
             self.slot[grid] = given.start + places
-        return (given.start + places).reshape(nodes.shape)
+        slots: Slots = given.start + places
+        return slots.reshape(nodes.shape)
 
     def _columns(self, members: list[int]) -> list[Slots]:
         """Return a loop's inputs as the arrays that it reads."""

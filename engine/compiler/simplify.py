@@ -42,12 +42,7 @@ class Simplified:
     results: list[Value] = field(default_factory=list)  # other captured Values: the last argument
 
 
-@dataclass(frozen=True)
-class Term:
-    """One addend: a node, or the product of two."""
-
-    factors: tuple[int, ...]
-    negative: bool = False
+Term = tuple[tuple[int, ...], bool]  # a node or two to multiply, and whether to subtract that
 
 
 def simplify(
@@ -115,7 +110,9 @@ class _Simplifier:
     def _capture(self, strangers: list[Any]) -> None:
         """Number Values that the tape did not make."""
         strangers, leaves = list(dict.fromkeys(strangers)), []
-        if set(map(type, strangers)) == {Parameter}:  # a row of weights, with no loop in Python
+        if len(strangers) > 2 and set(map(type, strangers)) == {
+            Parameter
+        }:  # a row of weights, with no loop in Python
             strangers, leaves = [], strangers
         for x in strangers:
             kind = type(x)
@@ -153,6 +150,8 @@ class _Simplifier:
         from_zero = self.graph.constants.get(self.number[addends[0][0]]) == 0
         if from_zero:
             del addends[0]
+        elif len(addends) < 3:
+            return
         nodes = [self.number[node] for node, _ in addends]
         varied = len(self.graph.families(nodes)) > max(2, len(nodes) // 2)
         if varied or (len(nodes) < 4 and not from_zero):
@@ -163,11 +162,11 @@ class _Simplifier:
         terms = []
         for (addend, negative), node in zip(addends, nodes, strict=True):
             product = self._is_own(addend, (ops.MUL,)) and self.graph.op[node] is ops.MUL
-            terms.append(Term(self.graph.inputs[node] if product else (node,), negative))
+            terms.append((self.graph.inputs[node] if product else (node,), negative))
         self.number[root] = self._total(terms)
 
     def _soonest_first(self, nodes: list[int], signs: list[bool]) -> int:
-        """Add up terms in the order in which they are ready, so that the last waits for no other."""
+        """Add up terms in the order in which they are ready, so the last waits for no other."""
         graph = self.graph
         parts = sorted(
             zip(signs, nodes, strict=True), key=lambda p: graph.depths[graph.family[p[1]]]
@@ -190,16 +189,18 @@ class _Simplifier:
         sides = inputs[:half], inputs[half:]
         left, right = ({self.graph.kinds[f] for f in self.graph.families(side)} for side in sides)
         if len(left) > 1 or len(right) > 1:
-            return self._total([Term(pair) for pair in zip(*sides, strict=True)])
+            return self._total([(pair, False) for pair in zip(*sides, strict=True)])
         return self.graph.add(ops.DOT, sides[1] + sides[0] if min(left) > min(right) else inputs)
 
     def _total(self, terms: list[Term]) -> int:
         """Add up terms, with one reduction for those of each sign and kind."""
         graph = self.graph
         groups: dict[tuple[bool, tuple[Kind, ...]], list[Sequence[int]]] = {}
-        for term in terms:
-            factors = sorted(term.factors, key=graph.kind)
-            groups.setdefault((term.negative, tuple(map(graph.kind, factors))), []).append(factors)
+        for factors, negative in terms:
+            kinds = tuple(map(graph.kind, factors))
+            if kinds[0] > kinds[-1]:
+                factors, kinds = factors[::-1], kinds[::-1]
+            groups.setdefault((negative, kinds), []).append(factors)
         parts = []
         for (negative, kinds), group in groups.items():
             inputs = tuple(node for side in zip(*group, strict=True) for node in side)

@@ -98,7 +98,9 @@ class Update:
 
     def trace(self) -> Trace:
         """Return the rule's trace, which is made again if anything that it read has changed."""
-        trace = self._compiled.settled((NUMBER,) * (2 + self.states), {"lr": 0.0, "step": 0.0}, [])
+        trace: Trace = self._compiled.settled(
+            (NUMBER,) * (2 + self.states), {"lr": 0.0, "step": 0.0}, []
+        )
         if trace.outputs.is_value.size != 1 + self.states:
             raise ValueError(
                 f"an update rule with {self.states} numbers of state must return "

@@ -156,7 +156,7 @@ def _block_shape(rows: int, vectors: int) -> tuple[int, int]:
 
 
 def _kernels(layout: Layout, p: _Problem, first_row: int, user: User | None) -> list[Call]:
-    """Return one thread's calls. For a user, it makes a band of rows at a time in the same place."""
+    """Return one thread's calls. For a user, it makes one band of rows at a time, in one place."""
     (rows, depth), columns = p.a.shape, p.c.shape[1]
     type = layout.real.times(_lanes(layout, columns))
     vectors = -(-columns // type.lanes)

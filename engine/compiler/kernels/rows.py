@@ -27,6 +27,9 @@ from engine.compiler.kernels.threads import side_by_side
 from engine.compiler.program import ROWS, Given, Slots
 
 READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
+# A job's cells: a pointer to the next row, which threads may share; the end; how many rows to
+# claim at once; and, a cache line further on, room for that next row.
+COUNTER, STOP, BITE, NEXT_ROW = 0, 1, 2, 8
 _AHEAD = 4  # rows. Shuffled rows come from main memory, and nothing else can foresee which.
 
 
@@ -116,22 +119,22 @@ def store(layout: Layout, slots: Slots, array: int) -> Call:
 def _tiles() -> Source:
     k = Kernel()
     job, tile, body = k.cell(k.argument()), k.argument(), k.callee()
-    counter, stop = job.load(POINTER), job.at(I64, 1).load(I64)
-    start = Variable(tile)
+    counter = job.at(I64, COUNTER).load(POINTER)
+    stop, bite = (job.at(I64, cell).load(I64) for cell in (STOP, BITE))
+    first = Variable(tile)
 
     def claim() -> Any:
-        start.value = k.emit(I64, f"atomicrmw add {counter}, {tile} monotonic")
-        return start.value < stop
+        first.value = k.emit(I64, f"atomicrmw add {counter}, {bite} monotonic")
+        return first.value < stop
 
     with k.repeat(claim):
-        k.cell(CURSOR).store(start.value)
-        k.run(body, k.least(tile, stop - start.value))
+        end = k.least(first.value + bite, stop)
+        with k.loop(end, tile, first.value) as start:
+            k.cell(CURSOR).store(start)
+            k.run(body, k.least(tile, end - start))
     return k.finish()
 
 
 def tiles(layout: Layout, job: int, body: Call) -> Call:
-    """Return the call that runs `body` on one tile of rows after another.
-
-    Cell `job` points to the next row, which threads may share, and the cell after it is the end.
-    """
+    """Return the call that runs `body` on one tile after another, as the cells at `job` say."""
     return Call(_tiles(), [job, layout.tile, body])

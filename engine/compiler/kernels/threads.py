@@ -78,7 +78,7 @@ def _join(k: Kernel, box: Register) -> None:
 
 @cache
 def fork_kernel() -> Source:
-    """Arguments: mailboxes, whether jobs are long, a count, and for each job a call and an offset."""
+    """Arguments: mailboxes, whether jobs are long, a count, then each job's call and offset."""
     k = Kernel()
     boxes, is_long, count, jobs = k.pointer(), k.argument().differs(0), k.argument(), k.callee()
 
