@@ -11,9 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from engine.compiler.graph import Graph
+from engine.compiler.graph import LEAST_LOOP, Graph
 
-LEAST_PART = 12
 MOST_PARTS = 8
 
 Part = list[int]
@@ -26,7 +25,7 @@ def align(graph: Graph, families: list[Part]) -> list[Part]:
 
 def _columns(graph: Graph, members: Part) -> Iterator[tuple[int, ...]]:
     """Yield the inputs of a loop in which no two members share a node."""
-    if len(members) >= LEAST_PART and graph.is_elementwise(members):
+    if len(members) >= LEAST_LOOP and graph.is_elementwise(members):
         for column in zip(*map(graph.inputs.__getitem__, members), strict=True):
             if graph.inputs[column[0]] and len(set(column)) == len(column):
                 yield column
@@ -65,7 +64,7 @@ def _follow_inputs(graph: Graph, families: list[Part]) -> list[Part]:
             if whole and (parts[0] is members or len(sources) > len(parts)):
                 parts = [[user[node] for node in source] for source in sources]
         for part in parts:
-            if len(part) >= LEAST_PART:
+            if len(part) >= LEAST_LOOP:
                 part_of.update(dict.fromkeys(part, len(result)))
             result.append(part)
     return result

@@ -20,6 +20,7 @@ from engine.op import Op
 SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
 REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
 SHORT_SUM = 4
+LEAST_LOOP = 12  # a smaller family runs faster in registers
 
 
 class Kind(IntEnum):
@@ -88,7 +89,7 @@ class Graph:
                 return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
             families[shape] = len(self.kinds)
             self.kinds.append(max(kind, Kind.SHARED))
-            self.depths.append(max(map(self.depths.__getitem__, sources)) + (op is not ops.NEG))
+            self.depths.append(max(map(self.depths.__getitem__, sources)) + 1)
         node = nodes[inputs] = len(family)
         self.op.append(op)
         self.inputs.append(inputs)

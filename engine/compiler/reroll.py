@@ -16,7 +16,8 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.align import align
-from engine.compiler.graph import REDUCTIONS, Kind
+from engine.compiler.graph import LEAST_LOOP, REDUCTIONS, Kind
+from engine.compiler.pool import pool
 from engine.compiler.products import Block, find_products
 from engine.compiler.program import (
     ALIGNMENT,
@@ -32,8 +33,7 @@ from engine.compiler.program import (
 )
 from engine.compiler.simplify import Simplified
 
-LEAST_LOOP = 12  # a smaller family runs faster in registers
-NEAR_LOOP = 6  # unless a large one feeds it within this many steps
+NEAR_LOOP = 6  # a small family is a loop too if a large one feeds it within this many steps
 
 
 @dataclass
@@ -90,7 +90,7 @@ class _Roller:
         graph = self.graph
         work: list[Block | list[int] | int] = []
         nearness = [0] * len(graph.kinds)
-        for members in align(graph, graph.live_families(self.traced.outputs)):
+        for members in align(graph, pool(graph, graph.live_families(self.traced.outputs))):
             op, family = graph.op[members[0]], graph.family[members[0]]
             size = len(members)
             if op in REDUCTIONS:
@@ -201,6 +201,9 @@ class _Roller:
             ).out
         else:
             lengths = np.array([len(self.graph.inputs[node]) for node in members]) // len(columns)
+            if len(members) == 1:  # any order will do, so take that of memory
+                order = np.argsort(self.slot[columns[0]], kind="stable")
+                columns = [column[order] for column in columns]
             if op is ops.DOT:
                 terms = program.map(ops.MUL, *map(self._operand, columns))
                 terms = program.spread(terms, len(columns[0]))
