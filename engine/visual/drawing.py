@@ -27,16 +27,20 @@ _SHAPES = {
 }
 
 Gradient = Callable[[Value], float | None]
+Slopes = Callable[[Value], dict[int, float | None]]
 
 
-def draw(y: Value, *, max_nodes: int = 60, direction: str = "LR") -> Picture:
+def draw(
+    y: Value, *, max_nodes: int = 60, constants: bool = True, direction: str = "LR"
+) -> Picture:
     """Draw the graph behind `y`, folded if it has more than `max_nodes` nodes.
 
+    `constants=False` leaves out the boxes of plain numbers.
     `direction` is the way of the forward pass: "LR" for left to right, or "TB", "RL" or "BT".
     """
     if not isinstance(max_nodes, int) or max_nodes < 1:
         raise ValueError(f"max_nodes must be a whole number from 1 up, not {max_nodes!r}")
-    graph = Graph(y, "draw", MOST_EDGES)
+    graph = Graph(y, "draw", MOST_EDGES, constants)
     return picture(graph, fold(graph, max_nodes), graph.grad, direction)
 
 
@@ -73,7 +77,8 @@ def picture(graph: Graph, diagram: Diagram, grad: Gradient, direction: str) -> P
     for k, arrow in enumerate(diagram.arrows):
         looks = _arrow(graph, arrow, slopes)
         drawing.edge(ids[arrow.source], ids[arrow.target], id=f"arrow{k}", **looks)
-    drawing.attr(label=_caption(graph, diagram), fontname=FONT, fontsize="11", fontcolor=MUTED)
+    caption = _caption(graph, diagram, slopes)
+    drawing.attr(label=caption, fontname=FONT, fontsize="11", fontcolor=MUTED)
     return drawing
 
 
@@ -162,9 +167,7 @@ def _common_sign(numbers: list[float]) -> float | None:
     return 0.0 if low < 0 < high else low or high
 
 
-def _arrow(
-    graph: Graph, arrow: Arrow, slopes: Callable[[Value], dict[int, float | None]]
-) -> dict[str, str]:
+def _arrow(graph: Graph, arrow: Arrow, slopes: Slopes) -> dict[str, str]:
     node, position = arrow.target, arrow.position
     if isinstance(node, Group) or position is None:
         if arrow.count == 1:
@@ -184,14 +187,27 @@ def _arrow(
     return {"label": _stack(*lines), "color": ink, "penwidth": width}
 
 
-def _caption(graph: Graph, diagram: Diagram) -> str:
+def _caption(graph: Graph, diagram: Diagram, slopes: Slopes) -> str:
     lines = [" "]
     if diagram.folded_by:
-        hidden = len(graph.data) - sum(isinstance(box, Value) for box in diagram.boxes)
+        nodes = counted(graph.shown_size[0], "node")
         lines.append(
-            f"Folded by {diagram.folded_by}: {hidden:,} of {counted(len(graph.data), 'node')} "
+            f"Folded by {diagram.folded_by}: {diagram.folded:,} of {nodes} "
             "are inside the 3-D boxes. Raise max_nodes to see more."
         )
     signs = _text("positive,", POSITIVE[0], 11) + _text("negative", NEGATIVE[0], 11)
-    key = f"On each arrow: the local derivative. Colour is sign: {signs}"
-    return _stack(*lines, key)
+    return _stack(*lines, f"{_key_to_arrows(diagram, slopes)}Colour is sign: {signs}")
+
+
+def _key_to_arrows(diagram: Diagram, slopes: Slopes) -> str:
+    numbered = [
+        not isinstance(arrow.target, Group)
+        and arrow.position is not None
+        and slopes(arrow.target).get(arrow.position) is not None
+        for arrow in diagram.arrows
+    ]
+    if not any(numbered):
+        return ""
+    if all(numbered):
+        return "On each arrow: the local derivative. "
+    return "A bare number on an arrow is the local derivative. "

@@ -33,6 +33,7 @@ class Diagram:
     arrows: list[Arrow]
     outputs: dict[Box, dict[Value, None]] = field(default_factory=dict)
     folded_by: str = ""
+    folded: int = 0  # how many nodes are inside groups
 
 
 def fits(boxes: int, arrows: int, most: int) -> bool:
@@ -42,13 +43,14 @@ def fits(boxes: int, arrows: int, most: int) -> bool:
 
 def unfolded(graph: Graph) -> Diagram:
     """Give each node its own box and each edge its own arrow."""
-    arrows = [Arrow(p, node, k) for node in graph.results for k, p in enumerate(node.parents)]
-    return Diagram(list(graph.data), arrows)
+    edges = ((parent, node, k) for node in graph.results for k, parent in enumerate(node.parents))
+    arrows = [Arrow(parent, node, k) for parent, node, k in edges if graph.shows(parent)]
+    return Diagram([node for node in graph.data if graph.shows(node)], arrows)
 
 
 def fold(graph: Graph, most: int) -> Diagram:
     """Return the most detailed diagram that has at most `most` boxes, or else the smallest."""
-    if fits(len(graph.data), graph.edge_count, most):
+    if fits(*graph.shown_size, most):
         return unfolded(graph)
     for folded_by, group_of in _ever_coarser(graph, most):
         if len(graph.results) - len(group_of) + len(set(group_of.values())) <= max(most, 2):
@@ -75,7 +77,7 @@ def _ever_coarser(graph: Graph, most: int) -> Iterator[tuple[str, Grouping]]:
 def _diagram(graph: Graph, group_of: Grouping, folded_by: str) -> Diagram:
     box_of: dict[Value, Box] = {node: group_of.get(node, node) for node in graph.results}
     inputs = {
-        box: Counter(chain.from_iterable(node.parents for node in members(box)))
+        box: Counter(filter(graph.shows, chain.from_iterable(x.parents for x in members(box))))
         for box in dict.fromkeys(box_of.values())
     }
     box_of |= _leaf_boxes(inputs)
@@ -90,13 +92,14 @@ def _diagram(graph: Graph, group_of: Grouping, folded_by: str) -> Diagram:
                 outputs[source][parent] = None
         if isinstance(box, Value):
             for position, parent in enumerate(box.parents):
-                if edges[box_of[parent]] < groups.FEWEST:
+                if parent in parents and edges[box_of[parent]] < groups.FEWEST:
                     arrows.append(Arrow(box_of[parent], box, position))
         for source, count in edges.items():
             if isinstance(box, Group) or count >= groups.FEWEST:
                 arrows.append(Arrow(source, box, count=count))
-    boxes = list(dict.fromkeys(box_of[node] for node in graph.data))
-    return Diagram(boxes, arrows, outputs, folded_by)
+    boxes = list(dict.fromkeys(box_of[node] for node in graph.data if node in box_of))
+    folded = len(box_of) - sum(isinstance(box, Value) for box in boxes)
+    return Diagram(boxes, arrows, outputs, folded_by, folded)
 
 
 def _leaf_boxes(inputs: dict[Box, Counter[Value]]) -> dict[Value, Box]:

@@ -30,7 +30,9 @@ def kind(node: Value) -> str:
 class Graph:
     """Everything that `root` was computed from, with the numbers of that forward pass."""
 
-    def __init__(self, root: Value, caller: str, most_edges: float = float("inf")) -> None:
+    def __init__(
+        self, root: Value, caller: str, most_edges: float = float("inf"), constants: bool = True
+    ) -> None:
         if tracing.is_tracing():
             raise tracing.refusal(
                 f"calls {caller} while tracing, when there are no numbers to show. "
@@ -41,7 +43,7 @@ class Graph:
                 f"{caller} takes one Value, such as a loss, not a {type(root).__name__}. "
                 "Of several outputs, pick one or take their sum."
             )
-        self.root = root
+        self.root, self._constants = root, constants
         self.results: list[Value] = topological(root) if root.op is not None else []
         self.edge_count = sum(len(node.parents) for node in self.results)
         if self.edge_count > most_edges:
@@ -50,6 +52,16 @@ class Graph:
                 f"{self.edge_count:,}. Give it the loss of one sample, or a part of the expression."
             )
         self._formulas: dict[Value, list[str | None]] = {}
+
+    def shows(self, node: Value) -> bool:
+        """Say whether a node belongs in pictures and steps, as constants may be left out."""
+        return self._constants or kind(node) != "constant" or node is self.root
+
+    @cached_property
+    def shown_size(self) -> tuple[int, int]:
+        """How many nodes and edges are shown."""
+        absent = [] if self._constants else [x for x in self.data if not self.shows(x)]
+        return len(self.data) - len(absent), self.edge_count - sum(self.uses[x] for x in absent)
 
     @cached_property
     def uses(self) -> Counter[Value]:

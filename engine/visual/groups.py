@@ -69,7 +69,7 @@ def neurons(graph: Graph) -> Grouping:
             tree.insert(0, top)
             activation = printable(top.op)
         detail = f"{activation}, {counted(len(weights), 'input')}"
-        title = f"neuron {graph.name(top)}" if top.label else "neuron"
+        title = f"{graph.name(top)} (neuron)" if top.label else "neuron"
         found.append(Group(title, tree, detail, dict.fromkeys(weights + bias)))
     return _grouping(found)
 

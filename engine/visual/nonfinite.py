@@ -74,12 +74,12 @@ def _backward(
     graph: Graph, node: Value, position: int, upstream: float, share: float, total: float
 ) -> NonFinite:
     parent, local = node.parents[position], graph.slopes(node).get(position)
-    product = "" if local is None else f"upstream {figure(upstream)} × local {figure(local)} = "
+    product = "" if local is None else f": upstream {figure(upstream)} × local {figure(local)}"
     formula = graph.formula(node, position)
     story = (
         f"{figure(total)} arose in the backward pass, in {_computation(graph, node)}.\n"
-        f"It sends {graph.name(parent)} {product}"
-        f"{figure(share)}{', which makes the total overflow' if isfinite(share) else ''}."
+        f"It sends {figure(share)} to {graph.name(parent)}{product}"
+        f"{', which makes the total overflow' if isfinite(share) else ''}."
         + (f" The local derivative is {formula}." if formula else "")
     )
     return _report(graph, "backward", node, float(total), parent, story)

@@ -1,20 +1,26 @@
-"""Picture: a graphviz.Digraph that is laid out in this process, so it needs no `dot` program."""
+"""Picture: a graphviz.Digraph that pygraphviz lays out, so it needs no `dot` program."""
 
 import base64
 import os
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import graphviz
-import pygraphviz
 
 _FORMATS = ("svg", "png", "pdf", "jpg", "jpeg", "dot", "gv")
+_lock = threading.Lock()  # Graphviz keeps its state in globals
 
 
 @cache
-def _load_fonts() -> None:
-    """The bundled fontconfig warns of every newer setting on the system, once, from C."""
+def _bundled() -> Any:
+    """Return pygraphviz with its fonts loaded, or None on a platform that has no wheel of it."""
+    try:
+        import pygraphviz
+    except ModuleNotFoundError:
+        return None
+    # Its fontconfig warns of every newer setting on the system, once, from C.
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -23,11 +29,22 @@ def _load_fonts() -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
+    return pygraphviz
 
 
 def _rendered(source: str, format: str, engine: str) -> bytes:
-    _load_fonts()
-    return bytes(pygraphviz.AGraph(string=source).draw(format=format, prog=engine))
+    with _lock:
+        if pygraphviz := _bundled():
+            return bytes(pygraphviz.AGraph(string=source).draw(format=format, prog=engine))
+    try:
+        return bytes(graphviz.pipe(engine, format, source.encode()))
+    except graphviz.ExecutableNotFound:
+        raise RuntimeError(
+            "laying out a picture needs pygraphviz or Graphviz's `dot` program, and neither is "
+            "here. Run `pip install pygraphviz`, or install Graphviz from "
+            "https://graphviz.org/download/ and put `dot` on PATH. "
+            "save_as('graph.dot') and print(walk(y)) need neither."
+        ) from None
 
 
 class Picture(graphviz.Digraph):  # type: ignore[misc]

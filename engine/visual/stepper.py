@@ -79,7 +79,8 @@ class _Film:
         }
 
     def _forward(self, node: Value) -> Frame:
-        graph, arrows = self.graph, [self.arrows[node, k] for k in range(len(node.parents))]
+        graph = self.graph
+        arrows = [self.arrows[node, k] for k, x in enumerate(node.parents) if graph.shows(x)]
         expression = graph.expression(node)
         return {
             "phase": "Forward",

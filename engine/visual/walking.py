@@ -50,14 +50,15 @@ class Walk(Sequence[Step]):
     def _repr_html_(self) -> str:
         graph, totals = self._graph, {step.parent: step.total for step in self}
         totals[graph.root] = 1.0
-        if fits(len(graph.data), graph.edge_count, MOST_STEPPED_NODES):
+        nodes, edges = graph.shown_size
+        if fits(nodes, edges, MOST_STEPPED_NODES):
             diagram = unfolded(graph)
             ending = stepper.script(graph, diagram, self._steps)
         else:
             diagram = fold(graph, 60)
             ending = (
                 f"<p>The stepper takes up to {MOST_STEPPED_NODES} nodes and {MOST_ROWS} edges, and "
-                f"this graph has {len(graph.data):,} and {graph.edge_count:,}. Walk a smaller "
+                f"this graph has {nodes:,} and {edges:,}. Walk a smaller "
                 "expression to step through it, or iterate over this walk in Python.</p>"
             )
         image = picture(graph, diagram, totals.get, self._direction)._repr_html_()
@@ -94,12 +95,13 @@ def _html_row(tag: str, cells: Sequence[str]) -> str:
 def walk(y: Value, *, constants: bool = True, direction: str = "LR") -> Walk:
     """Take the backward pass of `y` one edge at a time.
 
-    `constants=False` leaves out the steps into plain numbers. `direction` is as for `draw`.
+    `constants=False` leaves out plain numbers and the steps into them.
+    `direction` is as for `draw`.
 
     >>> x = Value(3.0, label="x")
     >>> list(walk(x * x))
     [out → x: 1 × 3 = 3, total 3, out → x: 1 × 3 = 3, total 6]
     """
-    graph = Graph(y, "walk", MOST_EDGES)
-    steps = [step for step in steps_of(graph) if constants or kind(step.parent) != "constant"]
+    graph = Graph(y, "walk", MOST_EDGES, constants)
+    steps = [step for step in steps_of(graph) if graph.shows(step.parent)]
     return Walk(graph, steps, direction)

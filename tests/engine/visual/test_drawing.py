@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from engine import Value, primitive, values, where
-from engine.visual import draw
+from engine.visual import draw, walk
+from engine.visual import picture as rendering
 from engine.visual.drawing import BROKEN, NEGATIVE, POSITIVE
 
 
@@ -155,3 +156,25 @@ def test_bad_arguments_are_named(tmp_path):
         draw(Value(1.0), direction="up")
     with pytest.raises(ValueError, match=r"'y\.txt'.*\.svg"):
         draw(Value(1.0)).save_as(tmp_path / "y.txt")
+
+
+def test_constants_can_be_left_out_and_then_take_no_room(shown):
+    y = (Value(7.0, "x") + 2) * 6 / 2
+    picture = draw(y, constants=False, max_nodes=4)
+    assert [lines[0] for lines in shown(picture)] == ["x", "v1", "v2", "out"]
+    assert [lines[-1] for lines in shown(picture, "edge")] == ["1", "6", "0.5"]
+    y.backward()
+    assert draw(y, constants=False)._repr_html_() in walk(y, constants=False)._repr_html_()
+
+
+def test_without_pygraphviz_it_asks_the_dot_program_or_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setattr(rendering, "_bundled", rendering._bundled.__wrapped__)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    picture = draw(Value(1.0, "θ").exp())
+    with pytest.raises(RuntimeError, match=r"pip install pygraphviz.*put `dot` on PATH"):
+        picture.save_as(tmp_path / "y.svg")
+    assert not (tmp_path / "y.svg").exists()
+    (tmp_path / "dot").write_text('#!/bin/sh\necho "$@"\nexec /bin/cat\n')
+    (tmp_path / "dot").chmod(0o755)
+    assert picture.pipe("png", encoding="utf-8") == f"-Kdot -Tpng\n{picture.source}"

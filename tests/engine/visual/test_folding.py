@@ -105,3 +105,25 @@ def test_a_fold_keeps_every_node_once_fits_and_has_no_cycle(seed):
         order.add(id(arrow.target), id(arrow.source))
     drawn = set(order.static_order())
     assert drawn == set(map(id, diagram.boxes)) or len(diagram.boxes) == 1
+
+
+def test_the_caption_promises_only_the_numbers_that_are_there(network, shown):
+    def caption(y):
+        return " ".join(shown(draw(y), "graph")[0])
+
+    (out,) = network([20, 4, 1])([0.5] * 20)
+    assert "local derivative" not in caption(out)
+    assert "A bare number on an arrow" in caption(out.exp())
+    assert "On each arrow" in caption(Value(1.0).exp())
+
+
+def test_a_labelled_neuron_goes_by_its_label(network, shown):
+    (out,) = network([20, 4, 1])([0.5] * 20)
+    out.label = "answer"
+    assert "answer (neuron)" in [lines[0] for lines in shown(draw(out))]
+
+
+def test_a_folded_picture_leaves_constants_out_too(network, shown):
+    (out,) = network([20, 4, 1])([0.5] * 20)
+    titles = [lines[0] for lines in shown(draw(out * 3, constants=False))]
+    assert sorted(titles) == ["neuron"] * 5 + ["out"]

@@ -34,7 +34,7 @@ def test_it_runs_its_own_backward_pass():
     found = first_nonfinite(sqrt(x) ** 2)
     assert (found.phase, found.op.name) == ("backward", "sqrt")
     assert found.parent is x
-    assert "upstream 0 × local inf = NaN" in str(found)
+    assert "It sends NaN to x: upstream 0 × local inf." in str(found)
 
 
 def test_a_total_that_overflows_is_found():
@@ -56,4 +56,4 @@ def test_a_harmless_nan_is_called_so_and_hides_no_later_one():
 def test_it_looks_through_a_compiled_call_with_several_outputs(two_outputs):
     a, b = two_outputs(Value(1.0, "x"))
     assert first_nonfinite(a * b) is None
-    assert "It sends x inf" in str(first_nonfinite((a - 2) * 1e308 - b))
+    assert "It sends inf to x." in str(first_nonfinite((a - 2) * 1e308 - b))
