@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -43,10 +45,11 @@ class Processor:
 @cache
 def host() -> Processor:
     """Describe this machine."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    with _lock, _uninterrupted():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features().flatten()
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 @dataclass(frozen=True)
@@ -54,31 +57,50 @@ class Function:
     """Machine code. It lives as long as this object does."""
 
     address: int
-    owner: object
 
 
-def module(sources: Sequence[Source], machine: Any) -> Any:
-    """Parse `sources` into one module, as functions named f0, f1 and so on."""
-    declarations = dict.fromkeys(line for source in sources for line in source.declarations)
-    functions = [f"define void @f{k}{source.text}" for k, source in enumerate(sources)]
-    attributes = 'attributes #0 = { "min-legal-vector-width"="512" }'
-    parsed = llvm.parse_assembly("\n".join([*declarations, *functions, attributes]), _context())
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    parsed.verify()
+@cache
+def _generator(processor: Processor) -> tuple[Any, Any]:
+    """Make a code generator and its passes, once.
+
+    A generator that has run holds most of a megabyte, and llvmlite never frees a pass manager.
+    """
     # The builder writes the vectors itself, so the only pass needed puts variables in registers.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return parsed
+    return processor.machine(), passes
 
 
-def _context() -> Any:
-    return llvm.get_global_context()
+def _object_code(sources: Sequence[Source]) -> bytes:
+    """Compile `sources` as functions named f0, f1 and so on."""
+    declarations = dict.fromkeys(line for source in sources for line in source.declarations)
+    functions = [f"define void @f{k}{source.text}" for k, source in enumerate(sources)]
+    attributes = 'attributes #0 = { "min-legal-vector-width"="512" }'
+    text = "\n".join([*declarations, *functions, attributes])
+    machine, passes = _generator(host())
+    # A context keeps every constant that it has met, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return bytes(machine.emit_object(module))
+
+
+def _load(code: bytes) -> Any:
+    """Return an engine that holds `code` ready to run, and nothing else."""
+    empty = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(empty, host().machine())
+    engine.remove_module(empty)
+    empty.close()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
 
 
 _lock = threading.RLock()
 _alive: weakref.WeakValueDictionary[Source, Function] = weakref.WeakValueDictionary()
 _recent: deque[Function] = deque(maxlen=512)  # a retrace finds most of its code here
+_engines: deque[tuple[Any, list[weakref.ref[Function]]]] = deque()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -91,14 +113,42 @@ def compiled(sources: Iterable[Source]) -> dict[Source, Function]:
     with _lock:
         found = {source: _alive.get(source) for source in sources}
         for batch in _batches([source for source, function in found.items() if function is None]):
-            machine = host().machine()
-            owner = llvm.create_mcjit_compiler(module(batch, machine), machine)
-            owner.finalize_object()
-            for k, source in enumerate(batch):
-                function = Function(owner.get_function_address(f"f{k}"), owner)
-                found[source] = _alive[source] = function
-                _recent.append(function)
+            with _uninterrupted():
+                _free_unused()
+                engine = _load(_object_code(batch))
+                made = [Function(engine.get_function_address(f"f{k}")) for k in range(len(batch))]
+                _engines.append((engine, [weakref.ref(function) for function in made]))
+                for source, function in zip(batch, made, strict=True):
+                    found[source] = _alive[source] = function
+                _recent.extend(made)
         return {source: function for source, function in found.items() if function is not None}
+
+
+def _free_unused() -> None:
+    """Free code here, as the collector would call LLVM in the midst of a fork or a Ctrl-C."""
+    for _ in range(min(len(_engines), 16)):
+        engine, functions = _engines.popleft()
+        if any(function() for function in functions):
+            _engines.append((engine, functions))
+        else:
+            engine.close()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off to the end. Stopped halfway, llvmlite may free twice or keep its lock."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 def _batches(sources: list[Source]) -> Iterable[list[Source]]:

@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -192,7 +193,9 @@ def wake(count: int) -> None:
             if _alarms.setdefault(number, alarm) is alarm:
                 box = _boxes.ctypes.data + 8 * _BOX * number
                 name = f"gradwalk-{number}"
-                threading.Thread(None, _serve, name, (server, box, alarm), daemon=True).start()
+                worker = threading.Thread(None, _serve, name, (server, box, alarm), daemon=True)
+                with suppress(RuntimeError):  # at shutdown or a limit on threads, it stays away
+                    worker.start()
         if not _alarms[number].is_set():
             _alarms[number].set()
 
