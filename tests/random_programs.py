@@ -53,12 +53,13 @@ DOTS = [
 class RandomProgram:
     """`program(x, index)` is a scalar function of `width` inputs, an index and `weights`."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, dtype="float64"):
         self.seed = seed
         choose = random.Random(seed)
         self.width, self.length = choose.choice(SIZES), choose.randint(1, 7)
-        self.weights = list(engine.values(np.random.default_rng(seed).normal(0, 0.4, 900)))
-        if choose.random() < 0.3:
+        numbers = np.random.default_rng(seed).normal(0, 0.4, 900)
+        self.weights = list(engine.values(numbers, dtype=dtype))
+        if choose.random() < 0.3 and dtype == "float64":
             self.weights = [engine.Value(w.data) for w in self.weights]
 
     def __call__(self, x, index):

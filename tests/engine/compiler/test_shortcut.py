@@ -1,0 +1,81 @@
+"""From its second call on, a small function takes a shortcut. Nothing may show that it does."""
+
+import numpy as np
+import pytest
+
+from engine import Value, floats, grad, jit, take, values
+from engine.compiler.shortcut import MISSED
+
+
+def warmed(f, *arguments):
+    fast = jit(f)
+    fast(*arguments)
+    assert fast._shortcut(arguments) is not MISSED
+    return fast
+
+
+RESULTS = {
+    "number": lambda a, x: a * x[0, 1],
+    "array": lambda a, x: a * x,
+    "list": lambda a, x: [[a, x[1, 0]], [2.5, a * a]],
+    "tuple of one": lambda a, x: (a + x[1, 2],),
+    "tuple": lambda a, x: (a, x.T, [x[0, 0]], np.array(a * 2), x[:0]),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_the_shortcut_returns_what_the_first_call_would(name):
+    fast, x = warmed(RESULTS[name], 9.0, np.ones((2, 3))), np.arange(6.0).reshape(2, 3)
+    for arguments in [(2.0, x), (3, x.astype(int)), (np.float64(4), x.astype("f4")[::-1, ::-1])]:
+        assert repr(fast._shortcut(arguments)) == repr(jit(RESULTS[name])(*arguments))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (True, np.ones(2)),
+        (2.0, np.array([True, False])),
+        (2.0, np.ones(1)),
+        (2.0, np.ones((1, 2))),
+        (2.0, [1.0, 2.0]),
+        (2.0, 3.0),
+        (np.ones(2), np.ones(2)),
+        (Value(2.0), np.ones(2)),
+        (2.0, values([1.0, 2.0])),
+    ],
+)
+def test_other_arguments_take_the_general_path(arguments):
+    def f(a, x):
+        return x + x, a + a
+
+    assert repr(warmed(f, 2.0, np.ones(2))(*arguments)) == repr(jit(f)(*arguments))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_it_reads_weights_afresh_and_leaves_earlier_results_alone(dtype):
+    w = values([1.0, 2.0], dtype=dtype)
+    fast = warmed(lambda x: floats(w * x), np.ones(2))
+    first = fast(np.array([3.0, 4.0]))
+    w[0].data = 5.0
+    assert fast(np.array([1.0, 1.0])).tolist() == [5.0, 2.0]
+    assert (first.tolist(), first.dtype) == ([3.0, 8.0], float)
+
+
+def test_it_sees_a_rebound_variable():
+    scale = 2.0
+    fast = warmed(lambda x: scale * x, 1.0)
+    scale = 3.0
+    assert fast(1.0) == 3.0
+
+
+def test_it_reports_a_bad_index_and_works_afterwards():
+    fast = warmed(lambda x, i: take(x, i), np.arange(3.0), 1)
+    with pytest.raises(IndexError, match="3 is outside 0 to 2"):
+        fast(np.arange(3.0), 3)
+    assert fast(np.arange(3.0), 2) == 2.0
+
+
+def test_it_steps_aside_inside_a_derivative_or_a_trace():
+    fast = warmed(lambda x: x * x, 2.0)
+    assert grad(lambda x: fast(x) + fast(2.0) * x)(3.0) == 10.0
+    assert jit(lambda x: fast(x) + fast(2.0))(3.0) == 13.0
