@@ -166,7 +166,7 @@ def test_one_compiled_function_follows_data_that_turns_dense_and_sparse_again(th
 @pytest.mark.parametrize("processor", ["avx2"], indirect=True)
 def test_the_last_of_very_many_inputs_count(width, threads, processor):
     generator, X = np.random.default_rng(0), np.zeros((8, width))
-    numbers, X[:, -9:] = generator.normal(size=(5, width)), generator.normal(size=(8, 9))
+    numbers, X[:, -9:] = generator.normal(size=(8, width)), generator.normal(size=(8, 9))
     fast = jit(lambda x: [dot(row, x) for row in numbers])
     np.testing.assert_allclose(fast.map(X), X @ numbers.T, rtol=1e-12)
 
