@@ -12,10 +12,10 @@ from engine import tracing
 from engine.compiler.jit import Jit, row_count, row_signatures
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.layout import NONFINITE, ORDER
-from engine.compiler.many_rows import readable, tile_size
 from engine.compiler.plan import Workspace
+from engine.compiler.row_plan import readable, tile_size
 from engine.compiler.traces import Trace
-from engine.compiler.training import BATCH, FIRST, RATE, SEED, STEP, STOP, Rule, Training
+from engine.compiler.training import BATCH, END, FIRST, RATE, SEED, STEP, RuleKey, Training
 from engine.compiler.update import Update
 
 
@@ -94,7 +94,7 @@ class Descent:
     def _plan(self, arrays: list[NDArray[Any]], batch_size: int) -> Training:
         trace = self.trace(*arrays)
         tile = tile_size(trace.passes(True, False), trace.dtype, batch_size)
-        rule, dtypes = Rule(self.update), tuple(array.dtype for array in arrays)
+        rule, dtypes = RuleKey(self.update), tuple(array.dtype for array in arrays)
         return trace.plan(
             Training, tile, min(batch_size, tile + 1), rule, dtypes, threads.get_threads()
         )
@@ -148,7 +148,7 @@ class _Run:
         """Run the steps for some rows. Keep the result, or return what was wrong with it."""
         plan, workspace = self.plan, self.workspace
         workspace.cells[plan.steering + FIRST] = part.start
-        workspace.cells[plan.steering + STOP] = part.stop
+        workspace.cells[plan.steering + END] = part.stop
         workspace.cells[NONFINITE] = 0
         try:
             plan.run(plan.stepping, workspace)

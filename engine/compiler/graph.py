@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
@@ -18,9 +19,15 @@ from engine import ops
 from engine.op import Op
 
 SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
+# Fusing one of its two like products into it would make a*a - b*b nonzero where a equals b.
+DIFFERENCE = replace(ops.SUB)
 REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
 SHORT_SUM = 4
 LEAST_LOOP = 12  # a smaller family runs faster in registers
+
+
+class Nonlinear(Op):
+    """A primitive whose rule is not linear in its gradient, so no two uses may share a node."""
 
 
 class Kind(IntEnum):
@@ -73,6 +80,9 @@ class Graph:
             x, y = inputs
             if (family[x], x) > (family[y], y):
                 inputs = (y, x)
+        elif op is ops.SUB and {self.op[x] for x in inputs} <= {ops.MUL, ops.POWER}:
+            if self.depths[family[inputs[0]]] == self.depths[family[inputs[1]]]:
+                op = DIFFERENCE
         elif op is ops.WHERE and inputs[0] in self.constants:
             return inputs[1] if self.constants[inputs[0]] else inputs[2]
         elif op is ops.POWER and self.constants[inputs[1]] == 1:
@@ -87,6 +97,7 @@ class Graph:
             kind = max(map(self.kinds.__getitem__, sources))
             if kind is Kind.CONSTANT:
                 return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
+            kind = Kind.ROW if isinstance(op, Nonlinear) else kind
             families[shape] = len(self.kinds)
             self.kinds.append(max(kind, Kind.SHARED))
             self.depths.append(max(map(self.depths.__getitem__, sources)) + 1)

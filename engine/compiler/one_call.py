@@ -20,9 +20,10 @@ from engine.compiler.traces import Trace
 class TracePlan(Plan):
     """What the plans for one call and for rows have in common."""
 
-    def __init__(self, trace: Trace, tile: int, masked: bool, threads: int) -> None:
+    def __init__(self, trace: Trace, tile: int, rows: int, masked: bool, threads: int) -> None:
+        """A `tile` of 0 is for single calls. `rows` is the most that a tile will hold."""
         passes = trace.passes(batched=tile > 0, masked=masked)
-        super().__init__(passes, trace.places, trace.dtype, max(tile, 1), threads)
+        super().__init__(passes, trace.places, trace.dtype, max(tile, 1), rows, threads)
         self.name, self.outputs, self.parameters = trace.name, trace.outputs, trace.parameters
         self.results = [Values(trace.traced.results)] if trace.traced.results else []
 
@@ -53,7 +54,7 @@ class OneCall(TracePlan):
     """A trace, compiled for single calls."""
 
     def __init__(self, trace: Trace, threads: int) -> None:
-        super().__init__(trace, 0, trace.outputs.seeded.size > 1, threads)
+        super().__init__(trace, 0, 1, trace.outputs.seeded.size > 1, threads)
         layout, passes = self.layout, self.passes
         first = layout.allocate(passes.outputs.size)
         self.returned = slice(first, first + passes.outputs.size)

@@ -83,9 +83,11 @@ class Workspace:
 class Plan:
     """The calls that compute a function in a workspace, and the workspaces that are free."""
 
-    def __init__(self, passes: Passes, places: Places, dtype: Any, tile: int, threads: int) -> None:
+    def __init__(
+        self, passes: Passes, places: Places, dtype: Any, tile: int, rows: int, threads: int
+    ) -> None:
         self.passes, self.places = passes, places
-        self.layout = Layout(passes.program, dtype, tile, threads)
+        self.layout = Layout(passes.program, dtype, tile, rows, threads)
         self.layout.store(passes.stored)
         self.free: list[Any] = []
 

@@ -43,6 +43,6 @@ def pool(graph: Graph, families: list[list[int]]) -> list[list[int]]:
     turn: dict[int, int] = {}
     for members in loops:
         own = graph.families(members)
-        inputs = graph.families([x for node in members for x in graph.inputs[node]])
-        turn.update(dict.fromkeys(own, max(*own, *(turn.get(family, 0) for family in inputs))))
+        sources = graph.families([x for node in members for x in graph.inputs[node]])
+        turn.update(dict.fromkeys(own, max(*own, *(turn.get(family, 0) for family in sources))))
     return sorted(loops, key=lambda members: turn[graph.family[members[0]]])

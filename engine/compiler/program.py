@@ -22,9 +22,14 @@ Slots = NDArray[np.int64]
 Operand = Any  # float | int | Slots
 
 
+def round_up(count: int, unit: int = ALIGNMENT) -> int:
+    """Return the first multiple of `unit` from `count` up."""
+    return count + -count % unit
+
+
 def row_pitch(columns: int) -> int:
     """Return how far apart a matrix's rows lie: in whole vectors, and not all in one cache set."""
-    pitch = columns + -columns % ALIGNMENT
+    pitch = round_up(columns)
     return pitch + ALIGNMENT * (pitch % 256 == 0)
 
 

@@ -22,7 +22,7 @@ class Repeat(list[Statement]):
     """Statements that have many twins. Their code must not depend on where their numbers are."""
 
 
-def cut(line: list[Any]) -> Iterator[list[Statement]]:
+def cut_line(line: list[Any]) -> Iterator[list[Statement]]:
     """Yield the pieces of a line of scalar statements, in order."""
     letters: dict[Any, str] = {}
     text = "".join([letters.setdefault(s.op, chr(len(letters))) for s in line])

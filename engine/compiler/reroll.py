@@ -16,7 +16,7 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.align import align
-from engine.compiler.graph import LEAST_LOOP, REDUCTIONS, Kind
+from engine.compiler.graph import LEAST_LOOP, REDUCTIONS, Kind, Nonlinear
 from engine.compiler.pool import pool
 from engine.compiler.products import Block, find_products
 from engine.compiler.program import (
@@ -217,7 +217,7 @@ class _Roller:
         op, emit = self.graph.op[node], self.program.map
         assert op is not None
         if op not in REDUCTIONS:
-            return emit(op, *inputs)
+            return emit(op, *inputs, varying=self.batched and isinstance(op, Nonlinear))
         if op is ops.PEAK:
             return emit(ops.DETACH, reduce(lambda x, y: emit(ops.MAXIMUM, x, y), inputs))
         if op is ops.DOT:

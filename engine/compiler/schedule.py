@@ -13,7 +13,7 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.program import Given, Map, Program, Statement, is_all_of
-from engine.compiler.repeats import cut
+from engine.compiler.repeats import cut_line
 
 _CHEAP = {ops.ADD, ops.SUB, ops.MUL, ops.NEG}
 LONGEST_LOOP = 48  # a longer one has more pointers than there are registers
@@ -39,7 +39,7 @@ def schedule(program: Program, statements: Sequence[Statement]) -> list[Group]:
             groups.append([])
         groups[chosen].append(statement)
         group_of[statement] = chosen
-    pieces = [piece for g in groups for piece in (cut(g) if is_line(g) else [g])]
+    pieces = [piece for g in groups for piece in (cut_line(g) if is_line(g) else [g])]
     return [_recomputing(piece) if is_line(piece) else piece for piece in pieces]
 
 

@@ -163,7 +163,11 @@ class _Simplifier:
         for (addend, negative), node in zip(addends, nodes, strict=True):
             product = self._is_own(addend, (ops.MUL,)) and self.graph.op[node] is ops.MUL
             terms.append((self.graph.inputs[node] if product else (node,), negative))
-        self.number[root] = self._total(terms)
+        if from_zero and all(negative for _, negative in terms):  # at 0, 0 - x is not -x
+            total = self._total([(factors, False) for factors, _ in terms])
+            self.number[root] = self.graph.add(ops.SUB, (self.graph.constant(0.0), total))
+        else:
+            self.number[root] = self._total(terms)
 
     def _soonest_first(self, nodes: list[int], signs: list[bool]) -> int:
         """Add up terms in the order in which they are ready, so the last waits for no other."""

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from engine import ops, tracing
 from engine.arithmetic import infix
 from engine.compiler.arrays import TracedArray, numpy_problem
+from engine.compiler.graph import Nonlinear
 from engine.functions import floats
 from engine.op import BUILT_IN, Op
 from engine.storage import Parameter
@@ -202,23 +203,39 @@ class Tape:
                 f"function is not made of the engine's ops: {error}"
             ) from error
         if op not in self._wrapped:
-            fault = self._try_rule(op, out, inputs)
+            g = self.add(object.__new__(TracedNumber), ops.COPY, (constant(1.0),))
+            first = len(self.nodes)
+            fault = self._try_rule(op, g, out, inputs)
+            kind = Op if _is_linear(g, self.nodes[first:]) else Nonlinear
 
-            def rule(g: Any, out: Any, _: Any, *inputs: Any) -> Sequence[Any]:
+            def rule(g: Any, out: Any, _: Any, use: Any, *inputs: Any) -> Sequence[Any]:
                 if fault:
                     raise TraceError(fault)
-                return None, *op.rule(g, out, *inputs)
+                return None, None, *op.rule(g, out, *inputs)
 
-            self._wrapped[op] = Op(op.name, op.symbol, lambda out, *inputs: out, rule)
-        return self._wrapped[op], (out, *inputs)
+            self._wrapped[op] = kind(op.name, op.symbol, lambda out, *inputs: out, rule)
+        use = len(self.nodes) if isinstance(self._wrapped[op], Nonlinear) else 0
+        return self._wrapped[op], (out, float(use), *inputs)
 
-    def _try_rule(self, op: Op, out: Any, inputs: Sequence[Any]) -> str | None:
+    def _try_rule(self, op: Op, g: Any, out: Any, inputs: Sequence[Any]) -> str | None:
         """Run a rule once under the guards. Its refusal counts only if a gradient is needed."""
         refused = self.refused
         with suppress(Exception):  # any other error comes again when the rule is compiled
-            op.rule(*map(floats, (out, out, *inputs)))
+            op.rule(g, *map(floats, (out, *inputs)))
         fault, self.refused = self.refused, refused
         return None if fault is refused else str(fault)
+
+
+def _is_linear(g: Value, nodes: list[Any]) -> bool:
+    """Say whether some nodes only add up and scale `g`."""
+    reached = {id(g)}
+    for node in nodes:
+        if at := [k for k, parent in enumerate(node._parents) if id(parent) in reached]:
+            scales = {ops.MUL: len(at) == 1, ops.DIV: at == [0], ops.WHERE: 0 not in at}
+            if not scales.get(node.op, node.op in (ops.ADD, ops.SUB, ops.NEG, ops.COPY)):
+                return False
+            reached.add(id(node))
+    return True
 
 
 def check_origin(x: Value) -> None:

@@ -13,24 +13,24 @@ from numpy.typing import NDArray
 from engine.compiler.kernels import rows, threads
 from engine.compiler.kernels.builder import F64, I64, Source
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
-from engine.compiler.kernels.layout import Layout, round_up
+from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.moves import clear, inside
 from engine.compiler.kernels.product import User
-from engine.compiler.many_rows import RowPlan
 from engine.compiler.plan import Workspace
-from engine.compiler.program import Given, Product, is_all_of
+from engine.compiler.program import Given, Product, is_all_of, round_up
+from engine.compiler.row_plan import RowPlan
 from engine.compiler.traces import Trace
 from engine.compiler.update import Update, rule_calls
 from engine.storage import Places
 
-RATE, STEP, SEED, FIRST, STOP, BATCH = range(6)  # cells that steer a stretch
+RATE, STEP, SEED, FIRST, END, BATCH = range(6)  # cells that steer a stretch
 
 
 @cache
 def _steps() -> Source:
     k = Kernel()
     cells, job, body = k.cell(k.argument()), k.cell(k.argument()), k.callee()
-    first, stop, batch = (cells.at(I64, cell).load(I64) for cell in (FIRST, STOP, BATCH))
+    first, stop, batch = (cells.at(I64, cell).load(I64) for cell in (FIRST, END, BATCH))
     step, next_row = cells.at(F64, STEP), job.at(I64, rows.NEXT_ROW)
     job.at(I64, rows.COUNTER).store(next_row)
     job.at(I64, rows.BITE).store(batch)
@@ -61,8 +61,10 @@ def _positions(trained: Places, places: Places) -> NDArray[Any]:
 class Training(RowPlan):
     """A loss and a rule, compiled together. The weights and the state stay in the workspace."""
 
-    def __init__(self, trace: Trace, tile: int, batch: int, rule: Rule, *key: Any) -> None:
-        super().__init__(trace, tile, key[0], False, key[1], min(batch, tile))
+    def __init__(
+        self, trace: Trace, tile: int, batch: int, rule: RuleKey, dtypes: Any, cores: int
+    ) -> None:
+        super().__init__(trace, tile, min(batch, tile), dtypes, False, cores)
         layout, tiled = self.layout, batch > tile
         self.steering = layout.cells(6)
         self.state_positions: list[NDArray[Any]] = []
@@ -73,34 +75,32 @@ class Training(RowPlan):
         blocks = [self._block(given, positions, rule) for given in self.passes.parameters]
         offers = {} if tiled else {b: p for b in blocks if (p := self._sole_product(b.given))}
         layout.users.update({product: block.user(product) for block, product in offers.items()})
-        backward = self.lower_backward()
-        begin, gather, update = [], [], []
+        each_tile = [self.forward, self.store, self.lower_backward()]
+        before, after = [], [self._update_unused(positions, rule)]
         for block in blocks:
-            if block in offers and offers[block] not in layout.users:
-                continue  # the product took the offer
-            given = block.given
-            found = layout.address(self.passes.gradients[given])
+            if offers.get(block) in layout.used_up:
+                continue
+            size, found = block.given.size, layout.address(self.passes.gradients[block.given])
             gradient = int(found[0])
-            if tiled or (np.diff(found) != 1).any():
-                gradient = layout.allocate(given.size)
-                begin += [clear(layout, gradient, given.size)] * tiled
-                gather += inside(layout, add=tiled).calls(gradient + np.arange(given.size), found)
-            update.append(block.whole(gradient))
+            if tiled or (np.diff(found) != 1).any():  # add up over the tiles, or put in order
+                gradient = layout.allocate(size)
+                before += [clear(layout, gradient, size)] * tiled
+                each_tile += inside(layout, add=tiled).calls(gradient + np.arange(size), found)
+            after.append(block.whole(gradient))
+        step = sequence([*before, rows.tiles(layout, self.job, sequence(each_tile)), *after])
+        self.putting_back = Linked(self.transfer("data", outward=True))
+        self.stepping = Linked(Call(_steps(), [self.steering, self.job, step]))
+        self.fetching = Linked(self.fetch)
+
+    def _update_unused(self, positions: NDArray[Any], rule: RuleKey) -> Call:
+        """Weights that the loss does not read have no gradient, and a rule may still move them."""
         unused = np.ones(sum(run.stop - run.start for run in rule.places.runs), bool)
         unused[positions[positions >= 0]] = False
-        self.unused = np.flatnonzero(
-            unused
-        )  # they have no gradient, and a rule may still move them
-        self.spare = [layout.allocate(self.unused.size) for _ in range(2 + rule.states)]
-        self._keep_state(self.unused, np.arange(self.unused.size), self.spare[2:])
-        size = round_up(self.unused.size)
-        update += rule_calls(rule.trace, layout.real, False, self.steering, size, self.spare)
-
-        tile_body = sequence([self.forward, self.store, backward, *gather])
-        step = sequence([*begin, rows.tiles(layout, self.job, tile_body), *update])
-        put_back = self.transfer("data", outward=True)
-        self.stepping = Linked(Call(_steps(), [self.steering, self.job, step]))
-        self.fetching, self.putting_back = Linked(self.fetch), Linked(put_back)
+        self.unused, count = np.flatnonzero(unused), int(unused.sum())
+        self.spare = [self.layout.allocate(count) for _ in range(2 + rule.states)]
+        self._keep_state(self.unused, np.arange(count), self.spare[2:])
+        real, size = self.layout.real, round_up(count)
+        return sequence(rule_calls(rule.trace, real, False, self.steering, size, self.spare))
 
     def is_finite(self, workspace: Workspace) -> bool:
         """Say whether all the weights in a workspace are finite. The padding need not be."""
@@ -115,7 +115,7 @@ class Training(RowPlan):
         for addresses, start in zip(self.state_addresses, starts, strict=True):
             addresses.append(start + offsets)
 
-    def _block(self, given: Given, positions: NDArray[Any], rule: Rule) -> _Block:
+    def _block(self, given: Given, positions: NDArray[Any], rule: RuleKey) -> _Block:
         positions = positions[given.contents]
         trained = positions >= 0
         state = [self.layout.allocate(given.size) for _ in range(rule.states)]
@@ -170,7 +170,7 @@ class _Block:
         return threads.side_by_side([self.calls(a, b, gradient + a) for a, b in stretches])
 
 
-class Rule:
+class RuleKey:
     """An Update as part of a plan's key: two that differ only in their state share a plan."""
 
     def __init__(self, update: Update) -> None:
@@ -184,4 +184,4 @@ class Rule:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rule) and self.key == other.key
+        return isinstance(other, RuleKey) and self.key == other.key

@@ -16,7 +16,8 @@ from engine.compiler.kernels import native, threads
 from engine.compiler.kernels.builder import F64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.instructions import as_number, instruction
-from engine.compiler.kernels.layout import LEAST_JOB, cut, real_type, round_up
+from engine.compiler.kernels.layout import LEAST_JOB, cut, real_type
+from engine.compiler.program import round_up
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros

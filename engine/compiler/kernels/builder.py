@@ -51,7 +51,7 @@ def kind(element: str, lanes: int, /) -> Type:
 
 
 F32, F64, POINTER, VOID = (kind(name, 1) for name in ("float", "double", "ptr", "void"))
-I1, I8, I16, I32, I64 = (kind(f"i{bits}", 1) for bits in (1, 8, 16, 32, 64))
+I8, I16, I32, I64 = (kind(f"i{bits}", 1) for bits in (8, 16, 32, 64))
 
 
 def _arithmetic(real: str, whole: str, flipped: bool = False) -> Callable[[Any, Any], Register]:
@@ -91,6 +91,7 @@ class Register:
     __mul__ = __rmul__ = _arithmetic("fmul contract", "mul")
     __sub__ = _arithmetic("fsub contract", "sub")
     __rsub__ = _arithmetic("fsub contract", "sub", flipped=True)
+    unfused_minus = _arithmetic("fsub", "sub")
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", flipped=True)
     __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and", "or", "xor"))
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
@@ -173,13 +174,9 @@ class Register:
         """Read from this pointer."""
         return self.code.emit(type, f"load {type.text}, {self}, align {type.size}")
 
-    def store(self, x: Register, mask: Register | None = None) -> None:
-        """Write to this pointer, all lanes or those in `mask`."""
-        if mask is None:
-            self.code.lines.append(f"store {x}, {self}, align {x.type.size}")
-        else:
-            alignment = self.code.constant(I32, x.type.size)
-            self.code.call(VOID, f"llvm.masked.store.{x.type.suffix}.p0", x, self, alignment, mask)
+    def store(self, x: Register) -> None:
+        """Write to this pointer."""
+        self.code.lines.append(f"store {x}, {self}, align {x.type.size}")
 
 
 class Variable:

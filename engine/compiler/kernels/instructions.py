@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from engine import ops
+from engine.compiler.graph import DIFFERENCE
 from engine.compiler.kernels import vector_math
 from engine.compiler.kernels.builder import Code, Register, Type, Variable
 from engine.compiler.kernels.vector_math import libm
@@ -12,6 +13,7 @@ from engine.op import Op
 
 _LOWERING: dict[Op, Callable[..., Register]] = {
     ops.NEG: lambda x: -x,
+    DIFFERENCE: Register.unfused_minus,
     ops.DIV: lambda x, y: x / y,
     ops.POW: partial(libm, "pow"),
     ops.POWER: vector_math.power,

@@ -11,7 +11,16 @@ import numpy as np
 
 from engine.compiler.kernels import native
 from engine.compiler.kernels.builder import F32, F64, Type
-from engine.compiler.program import ALIGNMENT, ROWS, Program, Slots, Statement, row_pitch, varies
+from engine.compiler.program import (
+    ALIGNMENT,
+    ROWS,
+    Program,
+    Slots,
+    Statement,
+    round_up,
+    row_pitch,
+    varies,
+)
 
 LARGEST = 2**31 - 1  # address tables hold 32-bit entries
 
@@ -25,11 +34,6 @@ LEAST_JOB = 5000
 def real_type(dtype: Any) -> Type:
     """Return LLVM's name for float32 or float64."""
     return F32 if np.dtype(dtype) == np.float32 else F64
-
-
-def round_up(count: int, unit: int = ALIGNMENT) -> int:
-    """Return the first multiple of `unit` from `count` up."""
-    return count + -count % unit
 
 
 def cut(count: int, parts: int) -> list[slice]:
@@ -50,17 +54,18 @@ class Staged:
 class Layout:
     """Addresses count elements. A slot that varies has `tile` neighbours, one for each row."""
 
-    def __init__(self, program: Program, dtype: Any, tile: int, threads: int) -> None:
+    def __init__(self, program: Program, dtype: Any, tile: int, rows: int, threads: int) -> None:
         self.program, self.tile, self.threads = program, tile, threads
         self.dtype, self.real = np.dtype(dtype), real_type(dtype)
         self.lanes = native.host().vector_bytes // self.real.size
         self.row_lanes = min(self.lanes, tile)
         self.size = 2 * ALIGNMENT
         self.forks = False
-        self.rows = tile  # the most that a tile will really hold
+        self.rows = rows  # the most that a tile will really hold
         self.stored: set[Statement] = set()
         self.row_major: dict[Statement, Staged] = {}
         self.users: dict[Statement, Any] = {}  # offers to use up a product while it is in cache
+        self.used_up: set[Statement] = set()  # the products whose lowering took the offer
         self._addresses = [np.zeros(count, np.int64) for count in program.slot_counts]
 
     def store(self, statements: Iterable[Statement]) -> None:

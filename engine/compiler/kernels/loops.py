@@ -12,8 +12,8 @@ from engine import ops
 from engine.compiler.kernels.builder import F64, Register, Type
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.instructions import as_number, instruction
-from engine.compiler.kernels.layout import Layout, round_up
-from engine.compiler.program import Map, Operand, Slots, single, varies
+from engine.compiler.kernels.layout import Layout
+from engine.compiler.program import Map, Operand, Slots, round_up, single, varies
 from engine.compiler.repeats import Repeat
 
 WIDE = 2  # vectors of rows at a time, in code that is compiled once and run many times

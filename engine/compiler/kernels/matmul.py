@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,35 +35,43 @@ DEEPEST_SPARSE = 2**15 - 64  # lists hold 16-bit positions
 SPARSE_SHARE = 0.36  # with more nonzeros than this, the dense kernel is faster
 
 
-@dataclass
-class _Factors:
-    """The arguments that all these kernels start with."""
+class Arguments(NamedTuple):
+    """What all these kernels start with: numbers in a call, and registers in a kernel.
 
-    a: Register
-    b: Register
-    c: Register
-    a_down: Register
-    a_across: Register
-    b_down: Register
-    c_down: Register
-    vectors: Register
-    rows: Register
-    depth: Register
-    sparse: Register  # points to the verdict of `scan`
+    A size that depends on the batch is `min(most, live_rows * per_row - skipped)`. A fixed one has
+    `per_row` 0 and `skipped` minus the size.
+    """
+
+    a: Any
+    b: Any
+    c: Any
+    a_down: Any
+    a_across: Any
+    b_down: Any
+    c_down: Any
+    vectors: Any
+    sparse: Any  # the cell with the verdict of `scan`
+    rows: Any  # the most
+    rows_per_row: Any
+    rows_skipped: Any
+    depth: Any
+    depth_per_row: Any
+    depth_skipped: Any
 
 
-def _factors(k: Kernel, type: Type) -> _Factors:
-    def extent() -> Register:
-        """A size that shrinks when a batch has fewer rows than its tile."""
-        most, per_row, skipped = k.arguments(3)
-        return k.least(most, k.rows * per_row - skipped)
-
-    places = [k.place(type) for _ in range(3)]
-    return _Factors(*places, *k.arguments(5), extent(), extent(), k.cell(k.argument()))  # type: ignore[call-arg]
+def _factors(k: Kernel, type: Type) -> Arguments:
+    """Read the arguments, with the addresses as pointers and the sizes as they are in this call."""
+    f = Arguments(*k.arguments(len(Arguments._fields)))
+    return f._replace(
+        **{name: k.workspace.at(type, getattr(f, name)) for name in "abc"},
+        sparse=k.cell(f.sparse),
+        rows=k.least(f.rows, k.rows * f.rows_per_row - f.rows_skipped),
+        depth=k.least(f.depth, k.rows * f.depth_per_row - f.depth_skipped),
+    )
 
 
 @contextmanager
-def _panels(k: Kernel, f: _Factors, type: Type, width: int) -> Iterator[Register]:
+def _panels(k: Kernel, f: Arguments, type: Type, width: int) -> Iterator[Register]:
     """Loop over the columns. The last panel overlaps the one before, rather than being short."""
     with k.loop(f.vectors, width) as vector:
         yield k.least(vector, f.vectors - width) * type.lanes
@@ -134,7 +142,7 @@ def scan(type: Type) -> Source:
     count = Variable(k.constant(I64, 0))
 
     def nonzeros(row: Register, step: Register) -> Register:
-        a = f.a.at(type, row * f.a_down + step).load(wide)
+        a: Register = f.a.at(type, row * f.a_down + step).load(wide)
         return a.differs(0).bits_as(word).to(I64, signed=False)
 
     def note(bits: Register, step: Register) -> None:

@@ -24,12 +24,19 @@ class Memory:
     outside: bool = False
 
 
-def strides(addresses: Slots) -> tuple[int, int] | None:
-    """Return the steps down and across a matrix, if it has such. A side of one has a step of 1."""
+def first_steps(addresses: Slots) -> tuple[int, int]:
+    """Return the first step down and across a matrix. A side of one has a step of 1."""
     rows, columns = addresses.shape
     first = int(addresses[0, 0])
     down = int(addresses[1, 0]) - first if rows > 1 else 1
     across = int(addresses[0, 1]) - first if columns > 1 else 1
+    return down, across
+
+
+def strides(addresses: Slots) -> tuple[int, int] | None:
+    """Return the steps down and across a matrix, if they are the same everywhere."""
+    (rows, columns), (down, across) = addresses.shape, first_steps(addresses)
+    first = int(addresses[0, 0])
     if addresses[-1, -1] != first + down * (rows - 1) + across * (columns - 1):
         return None
     expected = (first + down * np.arange(rows))[:, None] + across * np.arange(columns)

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product as product_of
-from typing import Any
 
 import numpy as np
 
 from engine.compiler.kernels import matmul, native
 from engine.compiler.kernels.call import Call, address_table
-from engine.compiler.kernels.layout import ZERO, Layout, Staged, round_up
-from engine.compiler.kernels.moves import inside, strides
+from engine.compiler.kernels.layout import ZERO, Layout, Staged
+from engine.compiler.kernels.moves import first_steps, inside, strides
 from engine.compiler.kernels.threads import side_by_side
-from engine.compiler.program import Given, Product, Slots, is_all_of, varies
+from engine.compiler.program import Given, Product, Slots, is_all_of, round_up, varies
 
 BAND = 4096  # elements of a result that fit the first-level cache beside their user's
 
@@ -43,9 +42,12 @@ def lower_product(layout: Layout, product: Product) -> list[Call]:
         _problem(layout, product.right.T, product.left.T, out.T),
     ]
     best = min(options, key=lambda problem: _cost(layout, problem))
-    in_bands = len(best.c) > 1 and product.size == len(best.c) * _steps(best.c)[0]
+    in_bands = len(best.c) > 1 and product.size == len(best.c) * first_steps(best.c)[0]
     in_bands = in_bands and _in_place(layout, best)[2] and product.mask is None
-    calls = _lower(layout, best, layout.users.pop(product, None) if in_bands else None)
+    user = layout.users.get(product) if in_bands else None
+    if user is not None:
+        layout.used_up.add(product)
+    calls = _lower(layout, best, user)
     if product.mask is not None:
         arrays = product.mask, product.left, product.right, out
         steps = [int(varies(slots)) for slots in arrays[1:]]
@@ -132,11 +134,6 @@ def _lower(layout: Layout, p: _Problem, user: User | None) -> list[Call]:
     return [*before, side_by_side(jobs, staged), *sums, *after]
 
 
-def _steps(addresses: Slots) -> list[int]:
-    corner = addresses[:2, :2] - addresses[0, 0]
-    return [int(corner[-1, 0]), int(corner[0, -1])]
-
-
 def _even(count: int, most: int) -> int:
     """Return the size of the fewest equal parts, each at most `most`, that cover `count`."""
     return -(-count // -(-count // most))
@@ -162,18 +159,20 @@ def _kernels(layout: Layout, p: _Problem, first_row: int, user: User | None) -> 
     vectors = -(-columns // type.lanes)
     live = min(rows, layout.rows - first_row) if p.rows_per_row else rows
     height, width = _block_shape(max(live, 1), vectors)
-    pitch = max(_steps(p.c)[0], 1)
+    (a_down, a_across), (b_down, _), (pitch, _) = map(first_steps, (p.a, p.b, p.c))
     worthwhile = vectors > 1 and rows >= 4 and 16 <= depth <= matmul.DEEPEST_SPARSE
-    sparse = p.may_be_sparse and worthwhile and _steps(p.a)[1] == 1
+    sparse = p.may_be_sparse and worthwhile and a_across == 1
     verdict = layout.cells(1) if sparse else ZERO
 
-    def arguments(top: int, count: int) -> list[Any]:
-        return [
-            *(p.a[top, 0], p.b[0, 0], p.c[0, 0], *_steps(p.a), _steps(p.b)[0], pitch, vectors),
-            *((count, p.rows_per_row, first_row) if p.rows_per_row else (count, 0, -count)),
-            *((depth, p.depth_per_row, 0) if p.depth_per_row else (depth, 0, -depth)),
-            verdict,
-        ]
+    def arguments(top: int, count: int) -> matmul.Arguments:
+        return matmul.Arguments(
+            a=p.a[top, 0], b=p.b[0, 0], c=p.c[0, 0], vectors=vectors, sparse=verdict,
+            a_down=a_down, a_across=a_across, b_down=b_down, c_down=pitch,
+            rows=count, rows_per_row=p.rows_per_row,
+            rows_skipped=first_row if p.rows_per_row else -count,
+            depth=depth, depth_per_row=p.depth_per_row,
+            depth_skipped=0 if p.depth_per_row else -depth,
+        )  # fmt: skip
 
     calls, lists = [], []
     if sparse:

@@ -10,9 +10,9 @@ import numpy as np
 
 from engine.compiler.kernels.builder import I32, Register, Source, Type, Variable
 from engine.compiler.kernels.call import Call, Kernel, address_table
-from engine.compiler.kernels.layout import Layout, round_up
+from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.loops import gather, pointers
-from engine.compiler.program import Across, Reduce, Slots
+from engine.compiler.program import Across, Reduce, Slots, round_up
 
 
 def _combine(peak: bool) -> tuple[float, Callable[[Register, Register], Register]]:

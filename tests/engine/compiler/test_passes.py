@@ -171,3 +171,11 @@ def test_a_layer_used_twice_gets_the_gradient_of_both_uses():
         y.backward()
         outcomes.append(np.append(leaves.grad, floats(y)))
     np.testing.assert_allclose(*outcomes, rtol=1e-11)
+
+
+@pytest.mark.parametrize("f", [lambda a, b: a * a - b * b, lambda a, b: a**2 - b**2])
+def test_a_difference_of_equal_products_is_exactly_zero(f):
+    x = np.linspace(0.1, 0.9, 20)
+    assert jit(f)(0.1, 0.1) == 0
+    assert not jit(f)(x, x).any()
+    assert not jit(f).map(x, x).any()

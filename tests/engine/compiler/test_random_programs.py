@@ -8,7 +8,7 @@ from random_programs import RandomProgram
 
 import nn
 from engine import Leaves, floats, jit, value_and_grad
-from engine.compiler import many_rows
+from engine.compiler import row_plan
 
 
 def seeds(usual, first=0):
@@ -80,7 +80,7 @@ def test_each_processor_computes_the_eager_gradient_in_both_precisions(seed, pro
 
 @pytest.mark.parametrize("seed", seeds(20, first=200_000))
 def test_fit_follows_an_eager_loop(seed, fenced, monkeypatch):
-    monkeypatch.setattr(many_rows, "LARGEST_TILE", 16)  # so that a short batch has several tiles
+    monkeypatch.setattr(row_plan, "LARGEST_TILE", 16)  # so that a short batch has several tiles
     program = RandomProgram(seed)
     weights, batch_size = Leaves(program.weights), [1, 3, 8, 16, 19][seed % 5]
     X, index = rows_for(program, 2 * batch_size + 1)
