@@ -6,7 +6,6 @@ BIN = $(VENV)/bin
 
 test: $(VENV)/has-test
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 

@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from engine import ops
+from engine.checking.gradcheck import gradcheck
 from engine.derivatives import Gradients, Params, grad, gradient, hessian, jacobian, value_and_grad
 from engine.functions import dot, floats, logsumexp, primitive, softmax, take
-from engine.gradcheck import gradcheck
 from engine.leaves import Leaves
 from engine.storage import values
 from engine.tracing import TraceError, is_tracing
 from engine.value import Value, constant
-from engine.watch import Unwatched, Watch
+from engine.watching.watch import Unwatched, Watch
 
 if TYPE_CHECKING:
     from engine.compiler.descent import Descent, NonFinite

@@ -1,5 +1,6 @@
 """What the core knows of tracing: whether this thread is doing it, and how to refuse."""
 
+import linecache
 import os
 import sys
 import sysconfig
@@ -51,7 +52,10 @@ def users_line(frame: FrameType | None = None) -> str:
     frame = frame or sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen")):
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    path, line = Path(frame.f_code.co_filename), frame.f_lineno
+    if path.parent.name.startswith("ipykernel_"):  # a notebook's cell, whose file name says nothing
+        return f"Line {line} of a cell, `{linecache.getline(str(path), line).strip()}`,"
+    return f"{path.name}:{line}"
 
 
 def refusal(problem: str, frame: FrameType | None = None) -> TraceError:

@@ -28,12 +28,17 @@ class Module(Part):
     """
 
     _memo: "Memo"
-    __call__: Callable[..., Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, as subclasses need not call __init__
         object.__setattr__(module, "_memo", Memo())
         return module
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(
+            f"{type(self).__name__} must define __call__, which takes one sample. "
+            "If it has a method `forward`, rename that."
+        )
 
     def parameters(self) -> Leaves:
         """List the leaves in this module's attributes, each once, in the order of assignment.

@@ -158,6 +158,27 @@ def threads_call_map_compile_fit_and_draw_at_once():
 
 
 @scenario
+def a_forked_child_forgets_that_another_thread_was_tracing():
+    inside, leave = threading.Event(), threading.Event()
+
+    def slow(x):
+        inside.set()
+        leave.wait()
+        return x
+
+    def child():
+        with ThreadPoolExecutor(1) as pool:  # its thread gets the identity that the tracer had
+            assert not pool.submit(engine.is_tracing).result()
+
+    tracer = threading.Thread(target=engine.jit(slow), args=(1.0,))
+    tracer.start()
+    inside.wait()
+    pid = in_child(child)
+    leave.set()
+    assert os.waitpid(pid, 0)[1] == 0
+
+
+@scenario
 def a_forked_child_trains_and_compiles_while_the_parent_is_busy():
     model, losses, stop = network(), train(network()), threading.Event()
     assert any(thread.name.startswith("gradwalk") for thread in threading.enumerate())

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import tracing
-from engine.compiler import printer
 from engine.compiler.arguments import NUMBER, array_signature, flatten
 from engine.compiler.kernels.threads import get_threads
 from engine.compiler.many_rows import ManyRows
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
+from engine.compiler.passes import printer
 from engine.compiler.row_plan import readable_type, tile_size
 from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
 from engine.compiler.traces import Key, Trace

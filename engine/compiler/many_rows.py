@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from engine.compiler.kernels import rows, threads
 from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.layout import CURSOR
+from engine.compiler.passes.program import Given, round_up
 from engine.compiler.plan import Workspace
-from engine.compiler.program import Given, round_up
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.row_plan import RowPlan, is_readable, readable
 from engine.compiler.traces import Trace

@@ -10,8 +10,8 @@ import numpy as np
 from engine.compiler.arguments import Values
 from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.moves import inside
+from engine.compiler.passes.program import Given
 from engine.compiler.plan import Plan, Workspace
-from engine.compiler.program import Given
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.shortcut import shortcut
 from engine.compiler.traces import Trace

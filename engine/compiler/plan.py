@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.differentiate import Flow, differentiate
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.call import Call, Linked, sequence
 from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout, real_type
@@ -17,10 +16,11 @@ from engine.compiler.kernels.moves import Memory, Mover
 from engine.compiler.kernels.product import lower_product
 from engine.compiler.kernels.sums import lower_across, lower_reduce
 from engine.compiler.kernels.tables import lower_put, lower_take
-from engine.compiler.program import Across, Given, Map, Product, Reduce, Slots, Take
-from engine.compiler.reroll import reroll
-from engine.compiler.schedule import Group, schedule
-from engine.compiler.simplify import Simplified
+from engine.compiler.passes.differentiate import Flow, differentiate
+from engine.compiler.passes.program import Across, Given, Map, Product, Reduce, Slots, Take
+from engine.compiler.passes.reroll import reroll
+from engine.compiler.passes.schedule import Group, schedule
+from engine.compiler.passes.simplify import Simplified
 from engine.ops import position
 from engine.storage import Places, aligned_zeros
 

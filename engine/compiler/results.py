@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backward import NO_GRADIENT
-from engine.compiler.program import Given
+from engine.compiler.passes.program import Given
 from engine.op import Op
 from engine.value import Value, births, result
 

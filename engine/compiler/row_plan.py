@@ -13,8 +13,8 @@ from engine.compiler.kernels import native, rows
 from engine.compiler.kernels.call import Call, sequence
 from engine.compiler.kernels.threads import joined
 from engine.compiler.one_call import TracePlan
+from engine.compiler.passes.program import round_up
 from engine.compiler.plan import Passes, Workspace
-from engine.compiler.program import round_up
 from engine.compiler.traces import Trace
 
 LARGEST_TILE = 256

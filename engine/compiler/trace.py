@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import sys
 import threading
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from engine import ops, tracing
 from engine.arithmetic import infix
 from engine.compiler.arrays import TracedArray, numpy_problem
-from engine.compiler.graph import Nonlinear
+from engine.compiler.passes.graph import Nonlinear
 from engine.functions import floats
 from engine.op import BUILT_IN, Op
 from engine.storage import Parameter
@@ -26,6 +27,7 @@ from engine.tracing import TraceError
 from engine.value import Constant, Value, births, constant
 
 NODE_LIMIT = 10_000_000
+_POWERS = {bytes([dis.opmap["BINARY_OP"], k]) for k in (8, 21)}  # ** and **=
 _ENGINE = f"{Path(tracing.__file__).parent}{os.sep}"
 _switching = threading.Lock()
 
@@ -71,6 +73,9 @@ class Traced(Value):
     _grad = _data
 
     def __index__(self) -> int:
+        frame = sys._getframe(1)
+        if frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] in _POWERS:
+            raise TypeError("not an index")  # NumPy before 2.3 asks this of every exponent
         self._refuse(_INDEXES)
 
     def _round(self, *_: Any) -> NoReturn:
@@ -255,6 +260,18 @@ def _switch(tape: Tape | None) -> None:
         # The compiler's passes hash each node many times, so the check is on only while tracing.
         hashing = _checked_hash if tracing.recorders else object.__hash__
         TracedNumber.__hash__ = hashing  # type: ignore[assignment]
+
+
+def _after_fork() -> None:
+    """Forget the traces of other threads, which a child does not have."""
+    global _switching
+    _switching, mine = threading.Lock(), tracing.recorders.get(get_ident())
+    tracing.recorders.clear()
+    _switch(mine)  # type: ignore[arg-type]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager

@@ -12,12 +12,12 @@ import numpy as np
 
 from engine import tracing
 from engine.compiler.arguments import contents, fixed_in, rebuild
-from engine.compiler.graph import Kind
 from engine.compiler.guards import effects
 from engine.compiler.guards.captures import Captures
 from engine.compiler.outputs import Outputs
+from engine.compiler.passes.graph import Kind
+from engine.compiler.passes.simplify import simplify
 from engine.compiler.plan import Passes
-from engine.compiler.simplify import simplify
 from engine.compiler.trace import Tape, recording
 from engine.derivatives import nested
 from engine.storage import Places

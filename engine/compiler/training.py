@@ -16,8 +16,8 @@ from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.moves import clear, inside
 from engine.compiler.kernels.product import User
+from engine.compiler.passes.program import Given, Product, is_all_of, round_up
 from engine.compiler.plan import Workspace
-from engine.compiler.program import Given, Product, is_all_of, round_up
 from engine.compiler.row_plan import RowPlan
 from engine.compiler.traces import Trace
 from engine.compiler.update import Update, rule_calls

@@ -10,14 +10,14 @@ import numpy as np
 
 from engine import ops, tracing
 from engine.compiler.arguments import NUMBER
-from engine.compiler.graph import Kind
 from engine.compiler.jit import Jit
 from engine.compiler.kernels import native, threads
 from engine.compiler.kernels.builder import F64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import LEAST_JOB, cut, real_type
-from engine.compiler.program import round_up
+from engine.compiler.passes.graph import Kind
+from engine.compiler.passes.program import round_up
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros

@@ -22,8 +22,8 @@ def shown(cell):
 
 
 def steady(text):
-    """Blank out what differs between machines: rounding errors and a cell's temporary file."""
-    return re.sub(r"\d\.\de(-1\d|-0[89]|\+00)|\d+\.py", "…", text)
+    """Blank out what differs between machines: rounding errors."""
+    return re.sub(r"\d\.\de(-1\d|-0[89]|\+00)", "…", text)
 
 
 @each_notebook

@@ -191,3 +191,8 @@ def test_a_layer_of_one_neuron_can_feed_another_layer():
 def test_a_neuron_given_too_few_inputs_names_both_lengths():
     with pytest.raises(ValueError, match=r"3.*1|1.*3"):
         nn.Neuron(3)([1.0])
+
+
+def test_parents_in_place_of_a_label_point_to_primitive():
+    with pytest.raises(TypeError, match="primitive"):
+        Value(4.0, (Value(2.0),))

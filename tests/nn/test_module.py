@@ -208,3 +208,12 @@ def test_parameters_never_go_stale_under_random_edits(seed):
             target.append(new)
         for _ in range(2):
             assert same(model.parameters(), copy.copy(model).parameters())
+
+
+def test_a_module_with_only_forward_is_told_what_to_define():
+    class Habit(nn.Module):
+        def forward(self, x):
+            return x
+
+    with pytest.raises(TypeError, match="must define __call__"):
+        Habit()(1.0)

@@ -14,10 +14,10 @@ from engine.compiler.guards import foreign
 from engine.compiler.guards.origins import is_nn, library, library_of_class
 from engine.compiler.guards.reads import READ, Reads, Use, Uses
 from engine.derivatives import Params
-from engine.facts import ABSENT, FIELDS, from_class, stored
 from engine.storage import Parameter
 from engine.value import Value
-from engine.watch import CONTAINERS, Watch
+from engine.watching.facts import ABSENT, FIELDS, from_class, stored
+from engine.watching.watch import CONTAINERS, Watch
 
 ATOMS = {float, int, bool, complex, str, bytes, NoneType, range, object}
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")

@@ -21,9 +21,9 @@ from engine.compiler.guards.attributes import ATOMS, Attributes, inputs, is_spec
 from engine.compiler.guards.origins import is_library_name, is_nn, library
 from engine.compiler.guards.reads import Reads, Use, reads
 from engine.derivatives import Params
-from engine.facts import ABSENT, inside
 from engine.value import Value
-from engine.watch import CONTAINERS, Unwatched, Watch
+from engine.watching.facts import ABSENT, inside
+from engine.watching.watch import CONTAINERS, Unwatched, Watch
 
 
 class Captures:

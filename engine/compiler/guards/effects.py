@@ -22,8 +22,8 @@ from engine.compiler.guards.captures import Captures
 from engine.compiler.guards.origins import REPORTERS, library
 from engine.compiler.guards.reads import VARIABLES, steps
 from engine.compiler.guards.streams import Stream, advances, draws, streams
-from engine.facts import ABSENT, stored
 from engine.tracing import TraceError, refusal, users_line
+from engine.watching.facts import ABSENT, stored
 
 T = TypeVar("T")
 

@@ -30,9 +30,9 @@ import numpy as np
 
 from engine.compiler.guards.origins import REPORTERS, library_of_class
 from engine.derivatives import Params
-from engine.facts import ABSENT, inside, stored
 from engine.op import BUILT_IN, Op
-from engine.watch import Watch
+from engine.watching.facts import ABSENT, inside, stored
+from engine.watching.watch import Watch
 
 Parts = Iterator[tuple[Any, str]]
 

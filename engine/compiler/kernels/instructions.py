@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from engine import ops
-from engine.compiler.graph import DIFFERENCE
 from engine.compiler.kernels import vector_math
 from engine.compiler.kernels.builder import Code, Register, Type, Variable
 from engine.compiler.kernels.vector_math import libm
+from engine.compiler.passes.graph import DIFFERENCE
 from engine.op import Op
 
 _LOWERING: dict[Op, Callable[..., Register]] = {

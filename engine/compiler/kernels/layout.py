@@ -11,7 +11,7 @@ import numpy as np
 
 from engine.compiler.kernels import native
 from engine.compiler.kernels.builder import F32, F64, Type
-from engine.compiler.program import (
+from engine.compiler.passes.program import (
     ALIGNMENT,
     ROWS,
     Program,

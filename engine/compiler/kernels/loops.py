@@ -13,8 +13,8 @@ from engine.compiler.kernels.builder import F64, Register, Type
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout
-from engine.compiler.program import Map, Operand, Slots, round_up, single, varies
-from engine.compiler.repeats import Repeat
+from engine.compiler.passes.program import Map, Operand, Slots, round_up, single, varies
+from engine.compiler.passes.repeats import Repeat
 
 WIDE = 2  # vectors of rows at a time, in code that is compiled once and run many times
 _ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}  # LLVM can simplify with these, so they stay in the code

@@ -13,7 +13,7 @@ from engine.compiler.kernels.builder import I64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.threads import side_by_side
-from engine.compiler.program import Slots
+from engine.compiler.passes.program import Slots
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from engine.compiler.kernels.call import Call, address_table
 from engine.compiler.kernels.layout import ZERO, Layout, Staged
 from engine.compiler.kernels.moves import first_steps, inside, strides
 from engine.compiler.kernels.threads import side_by_side
-from engine.compiler.program import Given, Product, Slots, is_all_of, round_up, varies
+from engine.compiler.passes.program import Given, Product, Slots, is_all_of, round_up, varies
 
 BAND = 4096  # elements of a result that fit the first-level cache beside their user's
 

@@ -24,7 +24,7 @@ from engine.compiler.kernels.instructions import FiniteCheck
 from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, Staged, real_type
 from engine.compiler.kernels.moves import inside, transposed
 from engine.compiler.kernels.threads import side_by_side
-from engine.compiler.program import ROWS, Given, Slots
+from engine.compiler.passes.program import ROWS, Given, Slots
 
 READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 # A job's cells: a pointer to the next row, which threads may share; the end; how many rows to

@@ -12,7 +12,7 @@ from engine.compiler.kernels.builder import I32, Register, Source, Type, Variabl
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.loops import gather, pointers
-from engine.compiler.program import Across, Reduce, Slots, round_up
+from engine.compiler.passes.program import Across, Reduce, Slots, round_up
 
 
 def _combine(peak: bool) -> tuple[float, Callable[[Register, Register], Register]]:

@@ -10,7 +10,7 @@ from engine.compiler.kernels.builder import F64, I64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout
 from engine.compiler.kernels.moves import clear
-from engine.compiler.program import Put, Slots, Take, varies
+from engine.compiler.passes.program import Put, Slots, Take, varies
 
 
 @contextmanager

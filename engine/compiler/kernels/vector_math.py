@@ -24,7 +24,7 @@ LARGEST_MULTIPLIED_POWER = 16  # each multiplication adds up to half an ulp
 # A name that the linker cannot find ends the process, so only these are ever called.
 _FLOAT_TOO = {"exp", "log", "sin", "cos"}
 _LIBM = {
-    **dict.fromkeys([*_FLOAT_TOO, "tan", "asin", "acos", "atan", "sinh", "cosh", "erf"], 1),
+    **dict.fromkeys([*_FLOAT_TOO, "tan", "asin", "acos", "atan", "sinh", "tanh", "cosh", "erf"], 1),
     **dict.fromkeys(["atan2", "hypot", "pow"], 2),
 }
 
@@ -154,6 +154,8 @@ def expm1(x: Register) -> Register:
 
 def tanh(x: Register) -> Register:
     """Return the hyperbolic tangent."""
+    if x.type.lanes == 1:
+        return libm("tanh", x)
     q, k = _exp_parts(_at_most(abs(x), 20) * 2, _FORMATS[x.type.bits].bias)
     scale = _with_exponent(k, x)
     grown = q * scale + (scale - 1)

@@ -10,7 +10,7 @@ import engine
 from engine.compiler import plan
 from engine.compiler.kernels import native
 from engine.compiler.kernels.layout import Layout
-from engine.compiler.program import ALIGNMENT, Given
+from engine.compiler.passes.program import ALIGNMENT, Given
 
 OLDER = {"avx2": ("haswell", "+avx2,+fma"), "x86-64": ("x86-64", "+sse2")}
 _code = {name: weakref.WeakValueDictionary() for name in OLDER}

@@ -20,17 +20,17 @@ from engine import (
     tanh,
     values,
 )
-from engine.compiler import printer
-from engine.compiler.align import align
-from engine.compiler.graph import Graph, Kind
 from engine.compiler.kernels.loops import lower_maps
 from engine.compiler.one_call import OneCall
-from engine.compiler.pool import pool
-from engine.compiler.products import find_products
-from engine.compiler.program import Given, Program
-from engine.compiler.repeats import Repeat
-from engine.compiler.reroll import reroll
-from engine.compiler.schedule import schedule
+from engine.compiler.passes import printer
+from engine.compiler.passes.align import align
+from engine.compiler.passes.graph import Graph, Kind
+from engine.compiler.passes.pool import pool
+from engine.compiler.passes.products import find_products
+from engine.compiler.passes.program import Given, Program
+from engine.compiler.passes.repeats import Repeat
+from engine.compiler.passes.reroll import reroll
+from engine.compiler.passes.schedule import schedule
 
 
 def trace(f, *arguments):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from engine.compiler.graph import LEAST_LOOP, Graph
+from engine.compiler.passes.graph import LEAST_LOOP, Graph
 
 MOST_PARTS = 8
 

@@ -7,7 +7,7 @@ import pytest
 import engine
 import nn
 from engine import Leaves, Params, Value, grad, primitive, relu, values, where
-from engine.gradcheck import gradcheck
+from engine.checking.gradcheck import gradcheck
 
 
 def cube(factor):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine import ops, tracing
-from engine.compiler.graph import SUM, Graph, Kind
+from engine.compiler.passes.graph import SUM, Graph, Kind
 from engine.compiler.trace import ESCAPED, Tape, Traced
 from engine.storage import Parameter
 from engine.value import Constant, Value

@@ -9,7 +9,7 @@ LLVM then compiles one step instead of a hundred, and the code stays in the proc
 from collections.abc import Iterator
 from typing import Any
 
-from engine.compiler.program import Statement
+from engine.compiler.passes.program import Statement
 
 LONGEST_LINE = 500  # LLVM's time grows faster than a block's length
 SHORTEST_REPEAT = 250

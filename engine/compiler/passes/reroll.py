@@ -15,11 +15,11 @@ from itertools import chain
 import numpy as np
 
 from engine import ops
-from engine.compiler.align import align
-from engine.compiler.graph import LEAST_LOOP, REDUCTIONS, Kind, Nonlinear
-from engine.compiler.pool import pool
-from engine.compiler.products import Block, find_products
-from engine.compiler.program import (
+from engine.compiler.passes.align import align
+from engine.compiler.passes.graph import LEAST_LOOP, REDUCTIONS, Kind, Nonlinear
+from engine.compiler.passes.pool import pool
+from engine.compiler.passes.products import Block, find_products
+from engine.compiler.passes.program import (
     ALIGNMENT,
     Given,
     Operand,
@@ -31,7 +31,7 @@ from engine.compiler.program import (
     single,
     varies,
 )
-from engine.compiler.simplify import Simplified
+from engine.compiler.passes.simplify import Simplified
 
 NEAR_LOOP = 6  # a small family is a loop too if a large one feeds it within this many steps
 

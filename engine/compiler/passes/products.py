@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compiler.graph import Graph, Kind
-from engine.compiler.program import Slots
+from engine.compiler.passes.graph import Graph, Kind
+from engine.compiler.passes.program import Slots
 
 Vector = tuple[int, ...]
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from engine import ops, tracing
 from engine.arithmetic import Arithmetic
-from engine.compiler.program import (
+from engine.compiler.passes.program import (
     ROWS,
     Given,
     Map,

@@ -14,9 +14,9 @@ import numpy as np
 
 from engine import ops, tracing
 from engine.backward import topological
-from engine.check_report import Report, Row
+from engine.checking.differences import Array, Curve, Estimate, steps
+from engine.checking.report import Report, Row
 from engine.derivatives import Params, nested
-from engine.differences import Array, Curve, Estimate, steps
 from engine.functions import dot, floats
 from engine.op import BUILT_IN
 from engine.storage import values

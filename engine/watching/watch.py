@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.facts import (
+from engine.leaves import Leaves
+from engine.value import Value
+from engine.watching.facts import (
     ABSENT,
     FIELDS,
     SCALARS,
@@ -24,8 +26,6 @@ from engine.facts import (
     recheck_leaves,
     stored,
 )
-from engine.leaves import Leaves
-from engine.value import Value
 
 CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
 

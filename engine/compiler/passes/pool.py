@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from engine import ops
-from engine.compiler.graph import LEAST_LOOP, Graph
+from engine.compiler.passes.graph import LEAST_LOOP, Graph
 
 LARGE_POOL = 48
 

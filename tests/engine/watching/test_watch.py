@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from engine import Leaves, Value, values
-from engine.facts import ABSENT
-from engine.watch import Watch
+from engine.watching.facts import ABSENT
+from engine.watching.watch import Watch
 
 
 def watching(container):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from engine.compiler.program import Across, Map, Product, Reduce, Take, varies
-from engine.compiler.schedule import Group, is_line
+from engine.compiler.passes.program import Across, Map, Product, Reduce, Take, varies
+from engine.compiler.passes.schedule import Group, is_line
 
 
 def describe(groups: Sequence[Group]) -> list[str]:

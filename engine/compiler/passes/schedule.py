@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.compiler.program import Given, Map, Program, Statement, is_all_of
-from engine.compiler.repeats import cut_line
+from engine.compiler.passes.program import Given, Map, Program, Statement, is_all_of
+from engine.compiler.passes.repeats import cut_line
 
 _CHEAP = {ops.ADD, ops.SUB, ops.MUL, ops.NEG}
 LONGEST_LOOP = 48  # a longer one has more pointers than there are registers

@@ -1,0 +1,1 @@
+"""Tells quickly whether some of a program's state has changed."""
