@@ -12,6 +12,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -25,7 +26,9 @@ from engine.storage import aligned_zeros
 
 MOST_THREADS = 32
 _AWAY, _IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(6)
-_WORKSPACE, _ROWS, _CODE, _BOX = 1, 2, 3, 16  # words of a mailbox after its state, and its size
+_WORKSPACE, _ROWS, _CODE, _SERVED = 1, 2, 3, 16  # words of a mailbox after its state
+_BOX = 32  # words
+_SHIFT = 600  # jobs, after which a worker checks that it is of use
 _SPINS = 60_000  # between offers of the core to other threads
 _PATIENCE = 150  # offers before a worker goes to sleep
 
@@ -123,7 +126,9 @@ def fork_kernel() -> Source:
 def _server() -> Linked:
     k = Kernel()
     box, waited = k.workspace, Variable(k.constant(I64, 0))
-    with k.repeat(lambda: waited.value < _PATIENCE):
+    served = box.at(I64, _SERVED)
+    served.store(waited.value)
+    with k.repeat(lambda: (waited.value < _PATIENCE) & (served.load(I64) < _SHIFT)):
         with k.when(_state(k, box).equals(_AWAY)):
             _swap(k, box, _AWAY, _IDLE)
         _wait(k, box, lambda state: state.differs(_POSTED))
@@ -133,7 +138,9 @@ def _server() -> Linked:
             k.run(box.at(I64, _CODE), box.at(I64, _ROWS).load(I64), workspace)
             _set(k, box, _DONE)
             waited.value = k.constant(I64, 0)
-    _swap(k, box, _IDLE, _AWAY)
+            served.store(served.load(I64) + 1)
+    with k.when(waited.value > 0):
+        _swap(k, box, _IDLE, _AWAY)
     server = Linked(k.as_call())
     # Workers may still be spinning while the interpreter shuts down and frees everything else.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((server, _boxes)))
@@ -180,9 +187,19 @@ _alarms: dict[int, threading.Event] = {}
 
 
 def _serve(server: Linked, box: int, alarm: threading.Event) -> None:
+    rest = 0.0
     while alarm.wait():
-        server.releasing(box, server.table, 0)
-        alarm.clear()
+        began, ours, mine = time.perf_counter(), time.process_time(), time.thread_time()
+        server.releasing(_boxes.ctypes.data + 8 * box, server.table, 0)
+        wall = time.perf_counter() - began
+        if _boxes[box + _SERVED] < _SHIFT:
+            alarm.clear()
+        elif time.thread_time() - mine < 0.8 * wall or time.process_time() - ours < 1.6 * wall:
+            # Others want these cores. The caller would wait whenever a job lost its core midway.
+            time.sleep(rest)
+            rest = min(4 * rest + 0.05, 1.0)
+        else:
+            rest = 0.0
 
 
 def wake(count: int) -> None:
@@ -191,7 +208,7 @@ def wake(count: int) -> None:
         if number not in _alarms:
             server, alarm = _server(), threading.Event()
             if _alarms.setdefault(number, alarm) is alarm:
-                box = _boxes.ctypes.data + 8 * _BOX * number
+                box = _BOX * number
                 name = f"gradwalk-{number}"
                 worker = threading.Thread(None, _serve, name, (server, box, alarm), daemon=True)
                 with suppress(RuntimeError):  # at shutdown or a limit on threads, it stays away
