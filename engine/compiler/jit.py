@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from types import MethodType
@@ -130,7 +131,14 @@ class Jit:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        # As a decorator it has taken its function's name, by which pickle would look for that.
+        if (
+            self.__module__ != "__main__"
+            and getattr(sys.modules.get(self.__module__), name, 0) is self
+        ):
+            return name
         return Jit, (self.__wrapped__,)
 
     def __repr__(self) -> str:

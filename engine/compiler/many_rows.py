@@ -26,17 +26,15 @@ class ManyRows(RowPlan):
     def __init__(self, trace: Trace, tile: int, dtypes: Any, masked: bool, cores: int) -> None:
         super().__init__(trace, tile, tile, dtypes, masked, cores)
         self._backward = self.lower_backward()
-        self._deliver = self.transfer("grad", outward=True) if self.passes.seeds else sequence([])
         each = rows.tiles(self.layout, self.job, sequence([self.forward, self.store]))
         self.fetching, self.mapping = Linked(self.fetch), Linked(each)
-        self._pulls: dict[tuple[bool, bool], Linked] = {}
+        self._pulls: dict[bool, Linked] = {}
 
-    def pulling(self, again: bool, deliver: bool) -> Linked:
+    def pulling(self, again: bool) -> Linked:
         """Return the backward pass of a tile, after its forward pass if that must run `again`."""
-        if (again, deliver) not in self._pulls:
-            calls = [self.forward] * again + [self._backward] + [self._deliver] * deliver
-            self._pulls[again, deliver] = Linked(sequence(calls))
-        return self._pulls[again, deliver]
+        if again not in self._pulls:
+            self._pulls[again] = Linked(sequence([self.forward] * again + [self._backward]))
+        return self._pulls[again]
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -112,10 +110,12 @@ class _Pullback(Pullback):
             workspace.cells[cell] = array.ctypes.data
             workspace.cells[cell + 1] = 0 if self.mean else array.nbytes // max(count, 1)
         totals = [np.zeros(given.size) for given in wanted]
-        linked = plan.pulling(bool(self.columns), deliver)
+        linked = plan.pulling(bool(self.columns))
         for start in range(0, count, plan.layout.tile):
             workspace.cells[CURSOR] = start
             plan.run(linked, workspace, min(plan.layout.tile, count - start))
+            if deliver:
+                plan.deliver(workspace)
             for total, part in zip(totals, plan.read(workspace, wanted), strict=True):
                 with np.errstate(all="ignore"):
                     total += part

@@ -44,6 +44,14 @@ class TracePlan(Plan):
                 workspace.numbers[self.span(given)] = flat
         return passed
 
+    @cached_property
+    def _delivering(self) -> Linked:
+        return Linked(self.transfer("grad", outward=True))
+
+    def deliver(self, workspace: Workspace) -> None:
+        """Add to the parameters' gradients. It holds the GIL, so no thread's share is lost."""
+        self._delivering.holding(workspace.address, self._delivering.table, 1)
+
     def read(self, workspace: Workspace, wanted: list[Given]) -> list[Any]:
         """Return the gradients that a backward pass left in a workspace."""
         addresses = (self.layout.address(self.passes.gradients[given]) for given in wanted)
@@ -64,20 +72,14 @@ class OneCall(TracePlan):
         forward = [self.transfer("data"), self.lower(passes.forward), *collect]
         if passes.seeds:
             self._backward = self.lower(passes.backward)
-            self._deliver = self.transfer("grad", outward=True)
             self.seeds = [self.span(given) for given in passes.seeds]
         self.forward = Linked(sequence(forward))
         self.shortcut = shortcut(trace, self)
 
     @cached_property
     def backward(self) -> Linked:
-        """The backward pass alone."""
+        """The backward pass, compiled when it is first needed."""
         return Linked(self._backward)
-
-    @cached_property
-    def delivering(self) -> Linked:
-        """The backward pass, adding to the parameters' gradients."""
-        return Linked(sequence([self._backward, self._deliver]))
 
     def __call__(self, chunks: list[Any]) -> Any:
         """Return what the function returns for these arguments."""
@@ -100,5 +102,7 @@ class _Pullback(Pullback):
         plan, workspace = self.plan, self.workspace
         for span, numbers in zip(plan.seeds, (seeds, mask), strict=False):
             workspace.numbers[span] = numbers
-        plan.run(plan.delivering if deliver else plan.backward, workspace)
+        plan.run(plan.backward, workspace)
+        if deliver:
+            plan.deliver(workspace)
         return plan.read(workspace, wanted) if wanted else []

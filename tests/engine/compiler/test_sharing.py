@@ -1,0 +1,29 @@
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from engine import Leaves, dot, jit, values
+
+
+def test_threads_that_call_backward_lose_no_gradient():
+    weights = values(np.zeros(3000))
+    f = jit(lambda x: dot(weights, x))
+
+    def work(_):
+        for _ in range(300):
+            f(np.ones(3000)).backward()
+
+    work(None)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert set(Leaves(weights).grad) == {1500}
+
+
+def test_a_decorated_function_of_a_module_survives_plain_pickle(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("import engine\n@engine.jit\ndef f(x): return 2 * x")
+    monkeypatch.syspath_prepend(tmp_path)
+    saved = pickle.dumps(__import__("doubling").f)
+    del sys.modules["doubling"]
+    assert pickle.loads(saved)(4.0) == 8.0
