@@ -55,8 +55,15 @@ class Arithmetic(Operand):
     arcsin, arccos, arctan = _method(ops.ARCSIN), _method(ops.ARCCOS), _method(ops.ARCTAN)
     sinh, cosh, tanh = _method(ops.SINH), _method(ops.COSH), _method(ops.TANH)
     erf, sigmoid, softplus = _method(ops.ERF), _method(ops.SIGMOID), _method(ops.SOFTPLUS)
-    relu, fabs = _method(ops.RELU), _method(ops.ABS)
+    relu, abs, fabs = _method(ops.RELU), __abs__, __abs__
     arctan2, hypot = infix(ops.ARCTAN2), infix(ops.HYPOT)
+
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> Any:
+        """Return this value, held between two bounds. `np.clip` asks for it."""
+        if out is not None:
+            raise TypeError("clip returns its result, and takes no `out`")
+        raised = self if min is None else ops.MAXIMUM(self, min)
+        return raised if max is None else ops.MINIMUM(raised, max)
 
     def conjugate(self) -> Any:
         """Return this value, which is real. NumPy's `var`, `std` and `vdot` ask for it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,13 @@ _HIDDEN_PATHS = (
     "takes a gradient by Params in a compiled function that was passed Values. The compiled code "
     "could not see where they repeat or depend on the Params. Pass floats(x), or write "
     "gradient(f, x), or take the gradient outside: gradient(lambda: jit(f)(x), Params(...))."
+)
+_NUMPY_LACKS_METHOD = (
+    r"of type (float|int)\w* which has no callable|'(float|int)' object has no .*'(arctan2|hypot)'"
+)
+_MIXED_ARRAY = (
+    "NumPy's functions fail where plain numbers are mixed with Values, as after np.clip or "
+    "np.maximum. The engine's take both: write engine.log(x) instead of np.log(x), and so on."
 )
 
 
@@ -93,6 +101,11 @@ def _shaped(entries: Any, shape: tuple[int, ...]) -> Any:
 
 def _variables(argument: Any) -> NDArray[Any]:
     """Make new nodes for an argument, so that no other use of the same Value is counted."""
+    if isinstance(argument, Mapping):
+        raise TypeError(
+            "a derivative is taken by a number, a list or an array, not a dict. Pass its values "
+            "as a list, or keep Values in it and write gradient(f, Params(d.values()))"
+        )
     array = np.asarray(argument)
     if array.dtype != object and not tracing.is_tracing():
         return values(array)
@@ -116,7 +129,12 @@ def _differentiate(
     """Return `call()` and its slopes, with one more axis than it has, along `inputs`."""
     again = given_values or nesting.depth > 0
     with nested(nesting.depth + 1, again):
-        returned = call()
+        try:
+            returned = call()
+        except (TypeError, AttributeError) as error:
+            if re.search(_NUMPY_LACKS_METHOD, str(error)):
+                error.add_note(_MIXED_ARRAY)
+            raise
     outputs = np.asarray(returned, dtype=object)
     if scalar and outputs.size != 1:
         raise ValueError(

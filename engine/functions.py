@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops, tracing
-from engine.op import Op, Operand, ieee, tighten
+from engine.op import Op, Operand, accepts, ieee, tighten
 from engine.value import Value, number
 
 
@@ -91,7 +91,15 @@ class _Rule:
         self.name, self.function = name, function
 
     def __call__(self, g: Any, out: Any, *inputs: Any) -> Sequence[Any]:
-        shares: Sequence[Any] = ieee(self.function, g, out, *inputs)
+        try:
+            shares: Sequence[Any] = ieee(self.function, g, out, *inputs)
+        except TypeError:
+            if accepts(self.function, 2 + len(inputs)):
+                raise
+            raise TypeError(
+                f"the rule of {self.name} must take {2 + len(inputs)} arguments: the result's "
+                "gradient, the result, and each input, as in `lambda g, out, x: ...`"
+            ) from None
         if not isinstance(shares, (tuple, list)):
             shares = (shares,)
         if len(shares) != len(inputs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Real
 from typing import Any
 
@@ -43,20 +44,26 @@ class Op:
 
     def __call__(self, *inputs: Any) -> Any:
         """Apply the op to numbers, to operands, or element by element to arrays of either."""
-        for x in inputs:
-            if type(x) is not float:
-                break
-        else:
-            return self.forward(*inputs)
-        operand = None
-        for x in inputs:
-            if isinstance(x, Operand):
-                operand = x
-            elif not isinstance(x, NUMBERS):
-                return self._each(inputs)
-        if operand is None:
-            return self.forward(*map(float, inputs))
-        return operand.apply(self, inputs)
+        try:
+            for x in inputs:
+                if type(x) is not float:
+                    break
+            else:
+                return self.forward(*inputs)
+            operand = None
+            for x in inputs:
+                if isinstance(x, Operand):
+                    operand = x
+                elif not isinstance(x, NUMBERS):
+                    return self._each(inputs)
+            if operand is None:
+                return self.forward(*map(float, inputs))
+            return operand.apply(self, inputs)
+        except TypeError:
+            if accepts(self.rule, 2 + len(inputs)):
+                raise
+            names = ", ".join(list(signature(self.rule).parameters)[2:])
+            raise TypeError(f"the inputs of {self} are ({names}): got {len(inputs)}") from None
 
     def _each(self, inputs: Sequence[Any]) -> Any:
         arrays = [np.asanyarray(x) for x in inputs]
@@ -82,6 +89,15 @@ class Op:
 
 def _built_in(name: str) -> Op:
     return BUILT_IN[name]
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Say whether `function` can be called with `count` arguments."""
+    try:
+        signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def ieee(function: Callable[..., Any], *inputs: Any) -> Any:

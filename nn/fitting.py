@@ -205,6 +205,10 @@ def _optimizer(model: Model, optimizer: Optimizer | None) -> Optimizer:
             f"{type(optimizer).__name__} overrides step(), which fit would never call. "
             "Put the rule in update(), or write a training loop of your own."
         )
+    if not hasattr(optimizer, "compiled"):
+        raise TypeError(
+            f"{type(optimizer).__name__}.__init__ must call super().__init__(params, lr)"
+        )
     return optimizer
 
 

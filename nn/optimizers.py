@@ -1,5 +1,6 @@
 """Optimizers: each is one scalar rule, which both `step()` and `fit` compile."""
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -60,6 +61,14 @@ class Optimizer:
             raise ValueError("an optimizer needs at least one parameter")
         if isinstance(self.state, str):
             raise TypeError(f"state is a tuple of names: write state = ({self.state!r},)")
+        arguments = ("weight", "gradient", "lr", "step", *map(str, self.state))
+        try:
+            inspect.signature(self.update).bind(*arguments)
+        except TypeError:
+            raise TypeError(
+                f"{type(self).__name__} must define update(self, {', '.join(arguments)}), "
+                "with one argument after `step` for each name in `state`"
+            ) from None
         self.lr = lr
         self.compiled = engine.Update(self.update, self.params, len(self.state))
 

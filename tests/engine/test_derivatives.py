@@ -137,3 +137,16 @@ def test_a_derivative_in_another_thread_is_not_nested_in_this_one():
 def test_misuse_gets_an_error_that_names_the_cause(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse()
+
+
+@pytest.mark.parametrize("f", [lambda p: np.log(np.clip(p, 1, 9)), lambda p: np.hypot(1.0, p)])
+def test_numpy_failing_on_numbers_among_values_points_to_the_engines_functions(f):
+    with pytest.raises((TypeError, AttributeError), match=r"engine\.log"):
+        jacobian(f)([0, 2])
+
+
+def test_a_dict_argument_is_refused_with_advice_that_works():
+    with pytest.raises(TypeError, match=r"Params\(d.values\(\)\)"):
+        grad(lambda d: d["a"] ** 2)({"a": 3})
+    d = {"a": Value(3)}
+    assert gradient(lambda: d["a"] ** 2, Params(d.values()))[d["a"]] == 6

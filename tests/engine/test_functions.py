@@ -3,7 +3,19 @@ import math
 import numpy as np
 import pytest
 
-from engine import Value, dot, floats, grad, hessian, logsumexp, primitive, softmax, take, values
+from engine import (
+    Value,
+    dot,
+    floats,
+    grad,
+    hessian,
+    logsumexp,
+    maximum,
+    primitive,
+    softmax,
+    take,
+    values,
+)
 
 
 def test_dot_is_one_node_over_any_two_sequences():
@@ -83,3 +95,15 @@ def test_a_malformed_primitive_is_named():
         product(Value(1), 2).backward()
     with pytest.raises(TypeError, match="a name, a forward function and a rule"):
         primitive(abs, abs, "abs")
+
+
+@pytest.mark.parametrize("x", [1.0, Value(1), [Value(1), Value(2)]])
+def test_an_op_given_too_few_inputs_names_those_it_takes(x):
+    with pytest.raises(TypeError, match=r"inputs of maximum are \(x, y\): got 1"):
+        maximum(x)
+
+
+def test_a_rule_that_leaves_out_an_argument_is_told_what_it_gets():
+    cube = primitive("cube", lambda x: x**3, lambda g, x: 3 * g * x * x)
+    with pytest.raises(TypeError, match="rule of cube must take 3 arguments"):
+        cube(Value(2)).backward()

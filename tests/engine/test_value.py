@@ -196,3 +196,18 @@ def test_a_neuron_given_too_few_inputs_names_both_lengths():
 def test_parents_in_place_of_a_label_point_to_primitive():
     with pytest.raises(TypeError, match="primitive"):
         Value(4.0, (Value(2.0),))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, engine.jit])
+@pytest.mark.parametrize(
+    ("f", "x", "expected"),
+    [
+        (lambda x: x.abs(), -2, (2, -1)),
+        (lambda x: np.clip(x, -1, 1), 0.5, (0.5, 1)),
+        (lambda x: np.clip(x, None, 1), 3, (1, 0)),
+        (lambda x: x.clip(min=1), 1, (1, 0.5)),
+        (lambda x: np.log(np.clip(x, 1, 2)), 0, (0, 0)),
+    ],
+)
+def test_abs_and_clip_are_the_same_eager_and_compiled(wrap, f, x, expected):
+    assert wrap(engine.value_and_grad(f))(x) == expected

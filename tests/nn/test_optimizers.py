@@ -139,3 +139,23 @@ def test_a_sweep_on_dask_gives_what_it_gives_here():
     for (losses, fitted), (local_losses, local) in zip(results, expected, strict=True):
         assert losses == pytest.approx(local_losses, abs=1e-12)
         assert fitted(X[0]).data == pytest.approx(local(X[0]).data, abs=1e-12)
+
+
+def test_an_update_with_the_wrong_arguments_is_shown_the_right_ones():
+    class Heavy(nn.Optimizer):
+        state = ("speed",)
+
+        def update(self, weight, gradient, lr, speed):
+            return weight - lr * gradient, speed
+
+    with pytest.raises(TypeError, match=r"update\(self, weight, gradient, lr, step, speed\)"):
+        Heavy([Value(1)], 0.1)
+
+
+def test_fit_names_a_missing_call_of_the_base_constructor():
+    class Forgetful(nn.SGD):
+        def __init__(self):
+            self.decay = 0.9
+
+    with pytest.raises(TypeError, match=r"Forgetful.__init__ must call super"):
+        nn.fit(nn.Neuron(2), X, Y, optimizer=Forgetful())
