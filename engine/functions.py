@@ -100,6 +100,10 @@ class _Rule:
                 f"the rule of {self.name} must take {2 + len(inputs)} arguments: the result's "
                 "gradient, the result, and each input, as in `lambda g, out, x: ...`"
             ) from None
+        if shares is None:
+            raise ValueError(
+                f"the rule of {self.name} returned nothing. To send no gradient, return (None,)"
+            )
         if not isinstance(shares, (tuple, list)):
             shares = (shares,)
         if len(shares) != len(inputs):

@@ -21,6 +21,7 @@ from engine.tracing import recorders
 
 Shortcut = Callable[[tuple[Any, ...]], Any]
 MISSED: Any = object()
+BRIEF = 30_000  # operations. A shorter call is over too soon to be worth releasing the GIL.
 
 _TEMPLATE = """
 def shortcut(args):
@@ -103,7 +104,8 @@ def shortcut(trace: Trace, plan: Any) -> Shortcut:
         result=result,
     )
     # With no argument types to convert, ctypes takes half the time.
-    native = ctypes.CFUNCTYPE(None)(plan.forward.code)
+    brief = sum(plan.passes.program.slot_counts) < BRIEF and not plan.passes.weights
+    native = (ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE)(None)(plan.forward.code)
     run = partial(native, *map(ctypes.c_void_p, (workspace.address, plan.forward.table, 1)))
     namespace = {
         "MISSED": MISSED, "ndarray": np.ndarray, "nesting": nesting, "recorders": recorders,

@@ -107,3 +107,9 @@ def test_a_rule_that_leaves_out_an_argument_is_told_what_it_gets():
     cube = primitive("cube", lambda x: x**3, lambda g, x: 3 * g * x * x)
     with pytest.raises(TypeError, match="rule of cube must take 3 arguments"):
         cube(Value(2)).backward()
+
+
+def test_a_rule_that_forgets_to_return_is_an_error_not_a_zero_gradient():
+    forgetful = primitive("forgetful", lambda x: x, lambda g, out, x: None)
+    with pytest.raises(ValueError, match="returned nothing"):
+        forgetful(Value(1.0)).backward()

@@ -1,8 +1,10 @@
+import gc
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from engine import Leaves, dot, jit, values
 
@@ -27,3 +29,11 @@ def test_a_decorated_function_of_a_module_survives_plain_pickle(tmp_path, monkey
     saved = pickle.dumps(__import__("doubling").f)
     del sys.modules["doubling"]
     assert pickle.loads(saved)(4.0) == 8.0
+
+
+def test_compiling_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    assert jit(lambda x: x + gc.isenabled())(1.0) == 2
+    with pytest.raises(ZeroDivisionError):
+        jit(lambda x: x + 1 / 0)(1.0)
+    assert gc.get_threshold() == before
