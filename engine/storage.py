@@ -121,6 +121,11 @@ class Run:
     start: int
     stop: int
 
+    @property
+    def data(self) -> NDArray[Any]:
+        """The leaves' numbers, in place."""
+        return self.store.data[self.start : self.stop]
+
     @cached_property
     def grad_bytes(self) -> NDArray[np.uint8]:
         """The gradients' memory. NumPy fills bytes several times faster than floats."""

@@ -110,17 +110,14 @@ class _Run:
         self.workspace.cells[plan.seed_arrays[0]] = self.workspace.address + 8 * (
             plan.steering + SEED
         )
-        runs = update.places.runs
-        self.arrays = [[state[k] for state in update.state] for k in range(update.states)]
+        # Arrays outside, positions in their concatenation, and the addresses of those in here.
         self.links = [
-            (arrays, plan.state_positions, addresses)
-            for arrays, addresses in zip(self.arrays, plan.state_addresses, strict=True)
+            ([state[k] for state in update.state], plan.state_positions, addresses)
+            for k, addresses in enumerate(plan.state_addresses)
         ]
         if plan.unused.size:
-            weights = [run.store.data[run.start : run.stop] for run in runs]
-            self.links.append(
-                (weights, [plan.unused], [plan.spare[0] + np.arange(plan.unused.size)])
-            )
+            weights = [run.data for run in update.places.runs]
+            self.links.append((weights, plan.unused, plan.spare[0] + np.arange(plan.unused.size)))
 
     def load(self) -> None:
         """Copy the good state into the workspace."""
@@ -128,9 +125,7 @@ class _Run:
         plan.run(plan.fetching, workspace)
         workspace.reals[plan.steering + STEP] = self.update.steps
         for arrays, positions, addresses in self.links:
-            flat = np.concatenate(arrays)
-            for these, where in zip(positions, addresses, strict=True):
-                workspace.numbers[where] = flat[these]
+            workspace.numbers[addresses] = np.concatenate(arrays)[positions]
 
     def _keep(self) -> None:
         plan, workspace = self.plan, self.workspace
@@ -138,8 +133,7 @@ class _Run:
         self.update.steps = int(workspace.reals[plan.steering + STEP])
         for arrays, positions, addresses in self.links:
             flat = np.concatenate(arrays)
-            for these, where in zip(positions, addresses, strict=True):
-                flat[these] = workspace.numbers[where]
+            flat[positions] = workspace.numbers[addresses]
             done = 0
             for array in arrays:
                 array[:], done = flat[done : done + array.size], done + array.size

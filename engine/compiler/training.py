@@ -67,8 +67,7 @@ class Training(RowPlan):
         super().__init__(trace, tile, min(batch, tile), dtypes, False, cores)
         layout, tiled = self.layout, batch > tile
         self.steering = layout.cells(6)
-        self.state_positions: list[NDArray[Any]] = []
-        self.state_addresses: list[list[NDArray[Any]]] = [[] for _ in range(rule.states)]
+        self._state_parts: list[NDArray[Any]] = []
         positions = _positions(rule.places, self.places)
         if not self.passes.seeds or not (positions >= 0).any():
             raise ValueError("the loss depends on none of the optimizer's parameters")
@@ -91,6 +90,7 @@ class Training(RowPlan):
         self.putting_back = Linked(self.transfer("data", outward=True))
         self.stepping = Linked(Call(_steps(), [self.steering, self.job, step]))
         self.fetching = Linked(self.fetch)
+        self.state_positions, *self.state_addresses = np.hstack(self._state_parts)
 
     def _update_unused(self, positions: NDArray[Any], rule: RuleKey) -> Call:
         """Weights that the loss does not read have no gradient, and a rule may still move them."""
@@ -111,9 +111,7 @@ class Training(RowPlan):
         return bool(np.isfinite(workspace.numbers[self.spare[0] :][: self.unused.size]).all())
 
     def _keep_state(self, positions: Any, offsets: Any, starts: list[int]) -> None:
-        self.state_positions.append(positions)
-        for addresses, start in zip(self.state_addresses, starts, strict=True):
-            addresses.append(start + offsets)
+        self._state_parts.append(np.array([positions, *(start + offsets for start in starts)]))
 
     def _block(self, given: Given, positions: NDArray[Any], rule: RuleKey) -> _Block:
         positions = positions[given.contents]

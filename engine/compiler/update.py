@@ -84,7 +84,7 @@ class Update:
         self.places = self.leaves.places
         self.steps = 0
         self.state = [  # for each run of leaves
-            [aligned_zeros(run.stop - run.start, run.store.data.dtype) for _ in range(states)]
+            [aligned_zeros(run.data.size, run.data.dtype) for _ in range(states)]
             for run in self.places.runs
         ]
         self.states = states
@@ -131,7 +131,7 @@ class Update:
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that puts the weights and the state back as they are now."""
-        arrays = [run.store.data[run.start : run.stop] for run in self.places.runs]
+        arrays = [run.data for run in self.places.runs]
         arrays += [array for state in self.state for array in state]
         copies, steps = [array.copy() for array in arrays], self.steps
 
@@ -153,7 +153,7 @@ class Update:
             store, count = run.store, run.stop - run.start
             if run.stop == store.data.size:
                 count = round_up(count)  # into the store's slack
-            arrays = [store.data[run.start :], store.grad[run.start :], *state]
+            arrays = [run.data, store.grad[run.start :], *state]
             starts = [array.ctypes.data // array.itemsize for array in arrays]
             real = real_type(store.data.dtype)
             shares = cut(count, min(threads.get_threads(), count // (4 * LEAST_JOB)))

@@ -110,10 +110,8 @@ class _Simplifier:
     def _capture(self, strangers: list[Any]) -> None:
         """Number Values that the tape did not make."""
         strangers, leaves = list(dict.fromkeys(strangers)), []
-        if len(strangers) > 2 and set(map(type, strangers)) == {
-            Parameter
-        }:  # a row of weights, with no loop in Python
-            strangers, leaves = [], strangers
+        if len(strangers) > 2 and set(map(type, strangers)) == {Parameter}:
+            strangers, leaves = [], strangers  # a row of weights, with no loop in Python
         for x in strangers:
             kind = type(x)
             if kind is Parameter:
