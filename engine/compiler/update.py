@@ -119,7 +119,7 @@ class Update:
         """Take one step with the gradients that the leaves hold."""
         if tracing.is_tracing():
             raise tracing.refusal(tracing.WRITES)
-        if self._linked is None or not self._linked[0].unchanged():
+        if self._linked is None or not self._still_holds(*self._linked[:2]):
             self._linked = self._link(self.trace())
         _, count, linked = self._linked
         cells, address = self._cells
@@ -128,6 +128,10 @@ class Update:
         if count > 1:
             threads.wake(count)
         linked.holding(address, linked.table, 1)
+
+    @staticmethod
+    def _still_holds(trace: Trace, count: int) -> bool:
+        return trace.unchanged() and (count == 1 or count <= threads.get_threads())
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that puts the weights and the state back as they are now."""
