@@ -6,6 +6,7 @@ A profile hook runs only if the function can reach a library that is not known t
 
 from __future__ import annotations
 
+import gc
 import io
 import random
 import re
@@ -192,10 +193,13 @@ def _seeds_random_state(frame: FrameType | None) -> bool:
 
 
 def _excused(frame: FrameType | None) -> bool:
-    """Say whether `frame` runs on behalf of an import, of logging or the like."""
+    """Say whether `frame` runs on behalf of an import, of logging, of the collector or the like."""
+    callbacks = [getattr(callback, "__code__", None) for callback in gc.callbacks]
     while frame and frame.f_code is not _Hook.over.__code__:
         package = library(frame.f_globals)
-        if package in REPORTERS or package in ("threading", "llvmlite"):
+        if package in REPORTERS or package in ("threading", "llvmlite", "weakref"):
+            return True
+        if frame.f_code in callbacks or frame.f_code.co_name == "__del__":
             return True
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True

@@ -1,6 +1,9 @@
+import gc
 import random
 import sys
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -161,3 +164,31 @@ def test_a_network_is_traced_with_no_hook():
     model = nn.MLP(2, [2, 2])
     captures = Captures(lambda x, y: nn.cross_entropy(model(x), y) + sum(model.parameters()))
     assert checked(captures, lambda: [sys.getprofile()]) == [None]
+
+
+def test_a_clock_that_the_collector_reads_is_not_blamed_on_the_function():
+    readings = []
+
+    def timed(*_):
+        readings.append(time.perf_counter())
+
+    class Garbage:
+        def __del__(self):
+            readings.append(time.perf_counter())
+
+    def f(x):
+        gc.collect()
+        return x if x is not None else time.time()
+
+    garbage = Garbage()
+    garbage.cycle, captures = garbage, Captures(f)
+    weakref.finalize(garbage, time.perf_counter)
+    gc.callbacks.append(timed)
+    try:
+        del garbage
+        assert checked(captures, lambda: f(1.0)) == 1.0
+        assert len(readings) >= 3
+        with pytest.raises(TraceError, match="reads the clock"):
+            checked(captures, lambda: f(None))
+    finally:
+        gc.callbacks.remove(timed)
