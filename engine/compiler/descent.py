@@ -12,8 +12,9 @@ from engine import tracing
 from engine.compiler.jit import Jit, row_count, row_signatures
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.layout import NONFINITE, ORDER
+from engine.compiler.kernels.rules import RuleCode
 from engine.compiler.plan import Workspace
-from engine.compiler.row_plan import readable, tile_size
+from engine.compiler.row_plan import LARGEST_TILE, readable, tile_size
 from engine.compiler.traces import Trace
 from engine.compiler.training import BATCH, END, FIRST, RATE, SEED, STEP, RuleKey, Training
 from engine.compiler.update import Update
@@ -66,6 +67,8 @@ class Descent:
         workspace.reals[plan.steering + RATE] = lr
         undo = self.update.checkpoint()
         run.load()
+        if not plan.is_finite(workspace):
+            raise NonFinite("a weight was NaN or inf")
         for part in plan.pace.stretches(order.size, batch_size):
             if run.attempt(part) is not None:
                 try:
@@ -93,11 +96,11 @@ class Descent:
 
     def _plan(self, arrays: list[NDArray[Any]], batch_size: int) -> Training:
         trace = self.trace(*arrays)
-        tile = tile_size(trace.passes(True, False), trace.dtype, batch_size)
-        rule, dtypes = RuleKey(self.update), tuple(array.dtype for array in arrays)
-        return trace.plan(
-            Training, tile, min(batch_size, tile + 1), rule, dtypes, threads.get_threads()
-        )
+        passes = trace.passes(True, False, min(batch_size, LARGEST_TILE), threads.get_threads())
+        tile = tile_size(passes, trace.dtype, batch_size)
+        update, dtypes = self.update, tuple(array.dtype for array in arrays)
+        rule = RuleKey(RuleCode(update.trace().traced), update.states, tuple(update.places.runs))
+        return trace.plan(Training, passes, tile, min(batch_size, tile + 1), rule, dtypes)
 
 
 class _Run:
@@ -117,7 +120,7 @@ class _Run:
         ]
         if plan.unused.size:
             weights = [run.data for run in update.places.runs]
-            self.links.append((weights, plan.unused, plan.spare[0] + np.arange(plan.unused.size)))
+            self.links.append((weights, plan.unused, plan.spare[1] + np.arange(plan.unused.size)))
 
     def load(self) -> None:
         """Copy the good state into the workspace."""

@@ -19,7 +19,7 @@ from engine.compiler.many_rows import ManyRows
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
 from engine.compiler.passes import printer
-from engine.compiler.row_plan import readable_type, tile_size
+from engine.compiler.row_plan import LARGEST_TILE, readable_type, tile_size
 from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
 from engine.compiler.traces import Key, Trace
 from engine.derivatives import nesting
@@ -71,9 +71,14 @@ class Jit:
             trace = self.trace(row_signatures(columns), kwargs, chunks)
             if not trace.unsettled or count == 1:
                 masked = not (mean and trace.outputs.seeded.size == 1)
-                tile = tile_size(trace.passes(True, masked), trace.dtype, max(count, 1))
+                cores = get_threads()
+                by_tiles = count > LARGEST_TILE and not trace.outputs.seeded.size
+                passes = trace.passes(
+                    True, masked, min(count, LARGEST_TILE), 1 if by_tiles else cores
+                )
+                tile = tile_size(passes, trace.dtype, max(count, 1))
                 dtypes = tuple(map(readable_type, columns))
-                plan = trace.plan(ManyRows, tile, dtypes, masked, get_threads())
+                plan = trace.plan(ManyRows, passes, tile, dtypes, cores)
                 return plan(columns, chunks, mean)
         # Rows of different lengths, or of Values: each is a call of its own.
         rows = zip(*(np.asarray(x) if hasattr(x, "__array__") else x for x in args), strict=True)
@@ -121,10 +126,15 @@ class Jit:
                 f"{trace.dtype}; tracing took {trace.tracing_seconds:.3f} s and compiling "
                 f"{trace.compiling_seconds:.3f} s",
             ]
-            for (batched, _), passes in trace.passes_made.items():
+            for (batched, masked), threads in {k[:2]: k[2] for k in trace.passes_made}.items():
+                passes, how = (
+                    trace.passes(batched, masked),
+                    "for each row" if batched else "for one call",
+                )
+                how += f", with products divided among {threads} threads" * (threads > 1)
                 for title, groups in (("forward", passes.forward), ("backward", passes.backward)):
                     if groups:
-                        lines.append(f"  {title}, {'for each row' if batched else 'for one call'}:")
+                        lines.append(f"  {title}, {how}:")
                         lines += [f"    {line}" for line in printer.describe(groups)]
         return "\n".join(lines)
 

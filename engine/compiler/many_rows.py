@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.compiler.kernels import rows, threads
-from engine.compiler.kernels.call import Linked, sequence
+from engine.compiler.kernels.call import Linked
 from engine.compiler.kernels.layout import CURSOR
+from engine.compiler.kernels.tasks import together
 from engine.compiler.passes.program import Given, round_up
-from engine.compiler.plan import Workspace
+from engine.compiler.plan import Passes, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.row_plan import RowPlan, is_readable, readable
 from engine.compiler.traces import Trace
@@ -23,17 +24,18 @@ COPY_BYTES = 1 << 24  # of rows that need converting, at a time
 class ManyRows(RowPlan):
     """A trace, compiled for `map` and `mean`."""
 
-    def __init__(self, trace: Trace, tile: int, dtypes: Any, masked: bool, cores: int) -> None:
-        super().__init__(trace, tile, tile, dtypes, masked, cores)
-        self._backward = self.lower_backward()
-        each = rows.tiles(self.layout, self.job, sequence([self.forward, self.store]))
-        self.fetching, self.mapping = Linked(self.fetch), Linked(each)
+    def __init__(self, trace: Trace, passes: Passes, tile: int, dtypes: Any, cores: int) -> None:
+        super().__init__(trace, passes, tile, tile, dtypes)
+        self.cores = self.spare_workspaces = cores
+        self._forward, self._backward = self.lower_forward(), self.lower_backward()
+        each = rows.tiles(self.layout, self.job, together([*self._forward, self.store]))
+        self.fetching, self.mapping = Linked(together(self.transfer("data"))), Linked(each)
         self._pulls: dict[bool, Linked] = {}
 
     def pulling(self, again: bool) -> Linked:
         """Return the backward pass of a tile, after its forward pass if that must run `again`."""
         if again not in self._pulls:
-            self._pulls[again] = Linked(sequence([self.forward] * again + [self._backward]))
+            self._pulls[again] = Linked(together(self._forward * again + self._backward))
         return self._pulls[again]
 
     @cached_property
@@ -43,9 +45,7 @@ class ManyRows(RowPlan):
     def __call__(self, columns: list[NDArray[Any]], chunks: list[Any], mean: bool) -> Any:
         """Return the function's results for each row of `columns`, stacked or averaged."""
         count, tile, outputs = len(columns[0]), self.layout.tile, self.outputs
-        workspaces = [
-            self.acquire() for _ in range(max(1, min(self.layout.threads, count // tile)))
-        ]
+        workspaces = [self.acquire() for _ in range(max(1, min(self.cores, count // tile)))]
         for workspace in workspaces:
             passed = self.write(workspace, chunks, skip=len(columns))
             self.run(self.fetching, workspace)

@@ -10,8 +10,9 @@ import numpy as np
 from engine.compiler.arguments import Values
 from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.moves import inside
+from engine.compiler.kernels.tasks import together
 from engine.compiler.passes.program import Given
-from engine.compiler.plan import Plan, Workspace
+from engine.compiler.plan import Passes, Plan, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.shortcut import shortcut
 from engine.compiler.traces import Trace
@@ -20,10 +21,9 @@ from engine.compiler.traces import Trace
 class TracePlan(Plan):
     """What the plans for one call and for rows have in common."""
 
-    def __init__(self, trace: Trace, tile: int, rows: int, masked: bool, threads: int) -> None:
-        """A `tile` of 0 is for single calls. `rows` is the most that a tile will hold."""
-        passes = trace.passes(batched=tile > 0, masked=masked)
-        super().__init__(passes, trace.places, trace.dtype, max(tile, 1), rows, threads)
+    def __init__(self, trace: Trace, passes: Passes, tile: int, rows: int) -> None:
+        """`rows` is the most that a tile will hold."""
+        super().__init__(passes, trace.places, trace.dtype, tile, rows)
         self.name, self.outputs, self.parameters = trace.name, trace.outputs, trace.parameters
         self.results = [Values(trace.traced.results)] if trace.traced.results else []
 
@@ -46,7 +46,7 @@ class TracePlan(Plan):
 
     @cached_property
     def _delivering(self) -> Linked:
-        return Linked(self.transfer("grad", outward=True))
+        return Linked(together(self.transfer("grad", outward=True)))
 
     def deliver(self, workspace: Workspace) -> None:
         """Add to the parameters' gradients. It holds the GIL, so no thread's share is lost."""
@@ -61,17 +61,17 @@ class TracePlan(Plan):
 class OneCall(TracePlan):
     """A trace, compiled for single calls."""
 
-    def __init__(self, trace: Trace, threads: int) -> None:
-        super().__init__(trace, 0, 1, trace.outputs.seeded.size > 1, threads)
+    def __init__(self, trace: Trace, cores: int) -> None:
+        super().__init__(trace, trace.passes(False, trace.outputs.seeded.size > 1, 1, cores), 1, 1)
         layout, passes = self.layout, self.passes
         first = layout.allocate(passes.outputs.size)
         self.returned = slice(first, first + passes.outputs.size)
         collect = inside(layout).calls(
             np.arange(first, self.returned.stop), layout.address(passes.outputs)
         )
-        forward = [self.transfer("data"), self.lower(passes.forward), *collect]
+        forward = [together(self.transfer("data") + self.lower(passes.forward)), *collect]
         if passes.seeds:
-            self._backward = self.lower(passes.backward)
+            self._backward = together(self.lower(passes.backward))
             self.seeds = [self.span(given) for given in passes.seeds]
         self.forward = Linked(sequence(forward))
         self.shortcut = shortcut(trace, self)

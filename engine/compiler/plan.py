@@ -9,15 +9,27 @@ from typing import Any
 import numpy as np
 
 from engine.compiler.kernels import threads
-from engine.compiler.kernels.call import Call, Linked, sequence
+from engine.compiler.kernels.call import Call, Linked
 from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout, real_type
 from engine.compiler.kernels.loops import lower_maps
 from engine.compiler.kernels.moves import Memory, Mover
 from engine.compiler.kernels.product import lower_product
 from engine.compiler.kernels.sums import lower_across, lower_reduce
 from engine.compiler.kernels.tables import lower_put, lower_take
+from engine.compiler.kernels.tasks import Task
 from engine.compiler.passes.differentiate import Flow, differentiate
-from engine.compiler.passes.program import Across, Given, Map, Product, Reduce, Slots, Take
+from engine.compiler.passes.divide import divide
+from engine.compiler.passes.outline import Item
+from engine.compiler.passes.program import (
+    Across,
+    Given,
+    Map,
+    Product,
+    Reduce,
+    Slots,
+    Statement,
+    Take,
+)
 from engine.compiler.passes.reroll import reroll
 from engine.compiler.passes.schedule import Group, schedule
 from engine.compiler.passes.simplify import Simplified
@@ -31,8 +43,17 @@ class Passes:
     `seeded` lists the outputs that are Values. If `masked`, some may get no gradient at all.
     """
 
-    def __init__(self, traced: Simplified, seeded: Slots, batched: bool, masked: bool) -> None:
-        rolled = reroll(traced, batched)
+    def __init__(
+        self,
+        traced: Simplified,
+        work: list[Item],
+        seeded: Slots,
+        batched: bool,
+        masked: bool,
+        threads: int,
+    ) -> None:
+        rolled = reroll(traced, batched, divide(traced.graph, work, threads))
+        self.batched, self.masked, self.threads = batched, masked, threads
         program = self.program = rolled.program
         self.arguments, self.parameters = rolled.arguments, rolled.parameters
         self.outputs = rolled.outputs
@@ -55,10 +76,20 @@ class Passes:
         kept = set(program.owners([self.outputs, *self.gradients.values()]))
         for group in self.forward + self.backward:
             kept |= {needed for s in group for needed in s.needs}.difference(group)
-        self.stored = [s for s in program.statements if s in kept or isinstance(s, Given)]
+        self.copies = [s for s in forward if isinstance(s, Given) and s.role == "columns"]
+        spare = self._copied_whole() - kept
+        self.stored = [
+            s for s in program.statements if s in kept or (isinstance(s, Given) and s not in spare)
+        ]
         self.row_size = sum(s.size for s in self.stored if s.varies)
         self.weights = sum(s.right.size for s, *_ in self.forward if isinstance(s, Product))
         self.has_takes = any(isinstance(group[0], Take) for group in self.forward)
+
+    def _copied_whole(self) -> set[Statement]:
+        slots = {slot for s in self.copies for slot in range(s.contents, s.contents + s.size)}
+        return {
+            s for s in self.arguments if s and slots.issuperset(range(s.start, s.start + s.size))
+        }
 
 
 class Workspace:
@@ -83,21 +114,29 @@ class Workspace:
 class Plan:
     """The calls that compute a function in a workspace, and the workspaces that are free."""
 
-    def __init__(
-        self, passes: Passes, places: Places, dtype: Any, tile: int, rows: int, threads: int
-    ) -> None:
+    spare_workspaces = 2
+
+    def __init__(self, passes: Passes, places: Places, dtype: Any, tile: int, rows: int) -> None:
         self.passes, self.places = passes, places
-        self.layout = Layout(passes.program, dtype, tile, rows, threads)
+        self.layout = Layout(passes.program, dtype, tile, rows)
         self.layout.store(passes.stored)
         self.free: list[Any] = []
 
-    def lower(self, groups: Sequence[Group]) -> Call:
-        """Return the call that runs some of the passes' groups."""
-        return sequence([call for group in groups for call in _lower(self.layout, group)])
+    def lower(self, groups: Sequence[Group]) -> list[Task]:
+        """Return the tasks that run some of the passes' groups."""
+        layout, tasks = self.layout, []
+        for group in groups:
+            layout.work_for(group[0].thread)
+            calls = _lower(layout, group)
+            reads = {needed for s in group for needed in s.needs} if self.passes.threads > 1 else ()
+            tasks.append(
+                Task(group[0].thread, calls, reads, [*group, *layout.used_up.get(group[0], ())])
+            )
+        return tasks
 
-    def transfer(self, field: str, outward: bool = False) -> Call:
-        """Return the call that fetches the parameters' "data", stores it, or adds to "grad"."""
-        layout, places, calls = self.layout, self.places, []
+    def transfer(self, field: str, outward: bool = False) -> list[Task]:
+        """Return the tasks that fetch the parameters' "data", store it, or add to "grad"."""
+        layout, places, tasks = self.layout, self.places, []
         arrays = [getattr(store, field) for store in places.stores]
         firsts = np.array([array.ctypes.data // array.itemsize for array in arrays], np.int64)
         sizes = np.array([array.itemsize for array in arrays])
@@ -112,8 +151,9 @@ class Plan:
                     sides = (Memory(layout.real), here[part])
                     other = (Memory(real_type(f"f{size}"), outside=True), there[part])
                     (target, to), (source, start) = (other, sides) if outward else (sides, other)
-                    calls.append(Mover(layout, target, source, field == "grad").shared(to, start))
-        return sequence(calls)
+                    calls = Mover(layout, target, source, field == "grad").calls(to, start)
+                    tasks.append(Task(given.thread, calls, writes=[given]))
+        return tasks
 
     @cached_property
     def _constants(self) -> list[tuple[Slots, Any]]:
@@ -133,13 +173,13 @@ class Plan:
 
     def release(self, workspace: Workspace) -> None:
         """Give a workspace back."""
-        if len(self.free) <= self.layout.threads:
+        if len(self.free) <= self.spare_workspaces:
             self.free.append(workspace)
 
     def run(self, linked: Linked, workspace: Workspace, rows: int = 1) -> None:
         """Run some of this plan's calls."""
-        if self.layout.forks:
-            threads.wake(self.layout.threads)
+        if self.passes.threads > 1:
+            threads.wake(self.passes.threads)
         linked.releasing(workspace.address, linked.table, rows)
         workspace.check()
 

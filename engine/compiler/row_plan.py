@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.compiler.kernels import native, rows
-from engine.compiler.kernels.call import Call, sequence
-from engine.compiler.kernels.threads import joined
+from engine.compiler.kernels.tasks import Task
 from engine.compiler.one_call import TracePlan
-from engine.compiler.passes.program import round_up
+from engine.compiler.passes.program import NOBODY, Given, round_up
 from engine.compiler.plan import Passes, Workspace
 from engine.compiler.traces import Trace
 
@@ -79,39 +78,44 @@ class RowPlan(TracePlan):
     """The calls for one tile of rows. Cells of the workspace say where the caller's arrays are."""
 
     def __init__(
-        self,
-        trace: Trace,
-        tile: int,
-        most_rows: int,
-        dtypes: Sequence[Any],
-        masked: bool,
-        cores: int,
+        self, trace: Trace, passes: Passes, tile: int, most_rows: int, dtypes: Sequence[Any]
     ) -> None:
-        super().__init__(trace, tile, most_rows, masked, cores)
-        layout, passes = self.layout, self.passes
-        self.job = layout.cells(rows.NEXT_ROW + 1)
+        super().__init__(trace, passes, tile, most_rows)
+        layout = self.layout
+        self.job, self.dtypes = layout.cells(rows.NEXT_ROW + 1), dtypes
         self.columns = [layout.cells(2) for _ in dtypes]
         self.seed_arrays = [layout.cells(2) for _ in passes.seeds]
         self.out_arrays = [layout.cells(2) for _ in self.outputs.pieces]
-        loads = self._loads(passes.arguments, self.columns, dtypes)
         stores = [
             rows.store(layout, passes.outputs[piece.span], array)
             for piece, array in zip(self.outputs.pieces, self.out_arrays, strict=True)
         ]
-        self.fetch = self.transfer("data")
-        self.forward = joined(sequence([loads, self.lower(passes.forward)]))
-        self.store = sequence(stores)
+        self.store = Task(NOBODY, stores, passes.program.owners([passes.outputs]))
         self.pace = Pace()
 
-    def lower_backward(self) -> Call:
-        """Return the call that loads the outputs' gradients and runs the backward pass."""
-        seeds = self._loads(self.passes.seeds, self.seed_arrays, [np.dtype(float)] * 2)
-        return sequence([seeds, self.lower(self.passes.backward)])
+    def lower_forward(self) -> list[Task]:
+        """Return the tasks that load the arguments and run the forward pass."""
+        passes, loads = self.passes, []
+        for argument, array, dtype in zip(
+            passes.arguments, self.columns, self.dtypes, strict=False
+        ):
+            if argument is not None and argument in self.layout.stored:
+                loads.append(self._load(argument, array, dtype))
+            for copy in passes.copies:
+                if argument is passes.program.owner(copy.contents):
+                    loads.append(self._load(copy, array, dtype, copy.contents - argument.start))
+        return loads + self.lower(passes.forward)
 
-    def _loads(self, givens: Sequence[Any], arrays: list[int], dtypes: Sequence[Any]) -> Call:
-        loads = [load for load in zip(givens, arrays, dtypes, strict=False) if load[0] is not None]
-        loads.sort(key=lambda load: load[0].size)  # the widest next to the product that reads it
-        return sequence([rows.load(self.layout, *load) for load in loads])
+    def lower_backward(self) -> list[Task]:
+        """Return the tasks that load the outputs' gradients and run the backward pass."""
+        seeds = zip(self.passes.seeds, self.seed_arrays, strict=True)
+        return [self._load(*seed, np.dtype(float)) for seed in seeds] + self.lower(
+            self.passes.backward
+        )
+
+    def _load(self, given: Given, array: int, dtype: np.dtype[Any], first: int = 0) -> Task:
+        call = rows.load(self.layout, given, array, dtype, first)
+        return Task(given.thread, [call], writes=[given])
 
     @staticmethod
     def point(workspace: Workspace, cells: list[int], arrays: Sequence[NDArray[Any]]) -> None:

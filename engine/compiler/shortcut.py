@@ -65,7 +65,7 @@ def shortcut(trace: Trace, plan: Any) -> Shortcut:
     pieces = list(layout) if type(layout) is tuple else [layout]
     if (
         keywords or in_derivative or trace.unsettled or outputs.seeded.size or plan.results
-        or plan.layout.forks or not (arrays and all(arrays) and all(arguments))
+        or plan.passes.threads > 1 or not (arrays and all(arrays) and all(arguments))
         or not all(isinstance(piece, Piece) and not piece.whole for piece in pieces)
     ):  # fmt: skip
         return no_shortcut

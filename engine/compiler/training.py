@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.compiler.kernels import rows, threads
+from engine.compiler.kernels import rows
 from engine.compiler.kernels.builder import F64, I64, Source
 from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.moves import clear, inside
 from engine.compiler.kernels.product import User
-from engine.compiler.passes.program import Given, Product, is_all_of, round_up
-from engine.compiler.plan import Workspace
+from engine.compiler.kernels.rules import RuleCode
+from engine.compiler.kernels.tasks import Task, together
+from engine.compiler.passes.program import NOBODY, Given, Product, is_all_of, round_up
+from engine.compiler.plan import Passes, Workspace
 from engine.compiler.row_plan import RowPlan
 from engine.compiler.traces import Trace
-from engine.compiler.update import Update, rule_calls
-from engine.storage import Places
+from engine.storage import Places, Run
 
 RATE, STEP, SEED, FIRST, END, BATCH = range(6)  # cells that steer a stretch
 
@@ -44,11 +44,11 @@ def _steps() -> Source:
     return k.finish()
 
 
-def _positions(trained: Places, places: Places) -> NDArray[Any]:
+def _positions(trained: tuple[Run, ...], places: Places) -> NDArray[Any]:
     """Return where each of `places` comes in the runs of `trained`, or -1 if it is not there."""
     by_store = {store: np.full(store.data.size, -1) for store in places.stores}
     done = 0
-    for run in trained.runs:
+    for run in trained:
         if run.store in by_store:
             by_store[run.store][run.start : run.stop] = done + np.arange(run.stop - run.start)
         done += run.stop - run.start
@@ -62,45 +62,53 @@ class Training(RowPlan):
     """A loss and a rule, compiled together. The weights and the state stay in the workspace."""
 
     def __init__(
-        self, trace: Trace, tile: int, batch: int, rule: RuleKey, dtypes: Any, cores: int
+        self, trace: Trace, passes: Passes, tile: int, batch: int, rule: RuleKey, dtypes: Any
     ) -> None:
-        super().__init__(trace, tile, min(batch, tile), dtypes, False, cores)
+        super().__init__(trace, passes, tile, min(batch, tile), dtypes)
+        self.layout.finite.update(self.passes.parameters)  # or no stretch is kept
         layout, tiled = self.layout, batch > tile
         self.steering = layout.cells(6)
         self._state_parts: list[NDArray[Any]] = []
-        positions = _positions(rule.places, self.places)
+        positions = _positions(rule.runs, self.places)
         if not self.passes.seeds or not (positions >= 0).any():
             raise ValueError("the loss depends on none of the optimizer's parameters")
         blocks = [self._block(given, positions, rule) for given in self.passes.parameters]
-        offers = {} if tiled else {b: p for b in blocks if (p := self._sole_product(b.given))}
+        offers = {} if tiled else {b: p for b in blocks if (p := self._sole_product(b))}
         layout.users.update({product: block.user(product) for block, product in offers.items()})
-        each_tile = [self.forward, self.store, self.lower_backward()]
-        before, after = [], [self._update_unused(positions, rule)]
+        each_tile = [*self.lower_forward(), self.store, *self.lower_backward()]
+        before: list[Task] = []
+        after = [Task(NOBODY, self._update_unused(positions, rule))]
         for block in blocks:
             if offers.get(block) in layout.used_up:
                 continue
-            size, found = block.given.size, layout.address(self.passes.gradients[block.given])
+            given, slots = block.given, passes.gradients[block.given]
+            found, makers = layout.address(slots), passes.program.owners([slots])
             gradient = int(found[0])
             if tiled or (np.diff(found) != 1).any():  # add up over the tiles, or put in order
-                gradient = layout.allocate(size)
-                before += [clear(layout, gradient, size)] * tiled
-                each_tile += inside(layout, add=tiled).calls(gradient + np.arange(size), found)
-            after.append(block.whole(gradient))
-        step = sequence([*before, rows.tiles(layout, self.job, sequence(each_tile)), *after])
-        self.putting_back = Linked(self.transfer("data", outward=True))
+                layout.work_for(given.thread)
+                gradient = layout.allocate(given.size)
+                before += [Task(given.thread, [clear(layout, gradient, given.size)])] * tiled
+                moves = inside(layout, add=tiled).calls(gradient + np.arange(given.size), found)
+                each_tile.append(Task(given.thread, moves, makers))
+            after.append(Task(given.thread, block.calls(gradient), makers, [given]))
+        if not tiled:  # a thread goes straight on from its gradients to its weights
+            each_tile, after = each_tile + after, []
+        tiles = rows.tiles(layout, self.job, together(each_tile))
+        step = sequence([together(before), tiles, together(after)])
+        self.putting_back = Linked(together(self.transfer("data", outward=True)))
         self.stepping = Linked(Call(_steps(), [self.steering, self.job, step]))
-        self.fetching = Linked(self.fetch)
+        self.fetching = Linked(together(self.transfer("data")))
         self.state_positions, *self.state_addresses = np.hstack(self._state_parts)
 
-    def _update_unused(self, positions: NDArray[Any], rule: RuleKey) -> Call:
+    def _update_unused(self, positions: NDArray[Any], rule: RuleKey) -> list[Call]:
         """Weights that the loss does not read have no gradient, and a rule may still move them."""
-        unused = np.ones(sum(run.stop - run.start for run in rule.places.runs), bool)
+        unused = np.ones(sum(run.stop - run.start for run in rule.runs), bool)
         unused[positions[positions >= 0]] = False
         self.unused, count = np.flatnonzero(unused), int(unused.sum())
         self.spare = [self.layout.allocate(count) for _ in range(2 + rule.states)]
         self._keep_state(self.unused, np.arange(count), self.spare[2:])
         real, size = self.layout.real, round_up(count)
-        return sequence(rule_calls(rule.trace, real, False, self.steering, size, self.spare))
+        return rule.code.calls(real, False, self.steering, size, self.spare)
 
     def is_finite(self, workspace: Workspace) -> bool:
         """Say whether all the weights in a workspace are finite. The padding need not be."""
@@ -108,7 +116,7 @@ class Training(RowPlan):
             finite = np.isfinite(workspace.numbers[self.span(given)])
             if not finite.all() and not finite[given.places].all():
                 return False
-        return bool(np.isfinite(workspace.numbers[self.spare[0] :][: self.unused.size]).all())
+        return bool(np.isfinite(workspace.numbers[self.spare[1] :][: self.unused.size]).all())
 
     def _keep_state(self, positions: Any, offsets: Any, starts: list[int]) -> None:
         self._state_parts.append(np.array([positions, *(start + offsets for start in starts)]))
@@ -116,16 +124,19 @@ class Training(RowPlan):
     def _block(self, given: Given, positions: NDArray[Any], rule: RuleKey) -> _Block:
         positions = positions[given.contents]
         trained = positions >= 0
+        self.layout.work_for(given.thread)
         state = [self.layout.allocate(given.size) for _ in range(rule.states)]
         self._keep_state(positions[trained], given.places[trained], state)
         moving = np.ones(round_up(given.size) if given.size > 1 else 1, bool)
         moving[given.places[~trained]] = False
         runs = np.flatnonzero(np.diff(moving, prepend=False, append=False)).reshape(-1, 2)
-        return _Block(self.layout, given, rule.trace, self.steering, state, runs)
+        return _Block(self.layout, given, rule.code, self.steering, state, runs)
 
-    def _sole_product(self, given: Given) -> Product | None:
+    def _sole_product(self, block: _Block) -> Product | None:
         """Return the product that is all of a block's gradient, if nothing later needs either."""
-        passes = self.passes
+        passes, given = self.passes, block.given
+        if block.runs.tolist() != [[0, round_up(given.size)]]:
+            return None
         product = passes.program.owner(int(passes.gradients[given][0]))
         if not isinstance(product, Product) or not is_all_of(passes.gradients[given], product):
             return None
@@ -141,45 +152,33 @@ class _Block:
 
     layout: Layout
     given: Given
-    rule: Trace
+    rule: RuleCode
     steering: int
     state: list[int]
     runs: NDArray[Any]  # the starts and stops of those that are trained
 
-    def calls(self, first: int, stop: int, gradient: int) -> list[Call]:
-        """Update the weights from `first` to `stop`, whose gradients start at `gradient`."""
+    def calls(self, gradient: int) -> list[Call]:
+        """Update the weights, whose gradients start at `gradient`."""
         layout, calls = self.layout, []
-        starts = [layout.address(self.given.start), gradient - first, *self.state]
-        for low, high in np.clip(self.runs, first, stop).tolist():
+        starts = [gradient, layout.address(self.given.start), *self.state]
+        for low, high in self.runs.tolist():
             at = [start + low for start in starts]
-            calls += rule_calls(self.rule, layout.real, False, self.steering, high - low, at)
+            calls += self.rule.calls(layout.real, False, self.steering, high - low, at)
         return calls
 
     def user(self, product: Product) -> User:
-        """Return the offer to update each band of weights as soon as it has its gradient."""
+        """Return the offer to update each weight as soon as it has its gradient."""
         base = self.layout.address(product.start)
-        return lambda place, count, at: self.calls(place - base, place - base + count, at)
-
-    def whole(self, gradient: int) -> Call:
-        """Update them all, giving each thread the rows that it had in the products."""
-        height, size = len(self.given.places), self.given.size
-        cuts = [share.start * (size // height) for share in self.layout.shares(height, size / 4)]
-        stretches = pairwise([*cuts, round_up(size)])
-        return threads.side_by_side([self.calls(a, b, gradient + a) for a, b in stretches])
+        offsets = [start - base for start in (self.layout.address(self.given.start), *self.state)]
+        return User(
+            self.rule, lambda at: [self.steering, False, *(at + x for x in offsets)], self.given
+        )
 
 
+@dataclass(frozen=True)
 class RuleKey:
     """An Update as part of a plan's key: two that differ only in their state share a plan."""
 
-    def __init__(self, update: Update) -> None:
-        self.trace, self.places, self.states = update.trace(), update.places, update.states
-        graph = self.trace.traced.graph
-        constants = tuple((node, x.hex()) for node, x in graph.constants.items())
-        code = (*graph.op, *graph.inputs, constants, *self.trace.traced.outputs)
-        self.key = (code, tuple(self.places.runs))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RuleKey) and self.key == other.key
+    code: RuleCode
+    states: int
+    runs: tuple[Run, ...]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -11,65 +11,18 @@ import numpy as np
 from engine import ops, tracing
 from engine.compiler.arguments import NUMBER
 from engine.compiler.jit import Jit
-from engine.compiler.kernels import native, threads
-from engine.compiler.kernels.builder import F64, Register, Source, Type
-from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
-from engine.compiler.kernels.instructions import as_number, instruction
-from engine.compiler.kernels.layout import LEAST_JOB, cut, real_type
-from engine.compiler.passes.graph import Kind
-from engine.compiler.passes.program import round_up
+from engine.compiler.kernels import threads
+from engine.compiler.kernels.call import Linked, sequence
+from engine.compiler.kernels.layout import real_type
+from engine.compiler.kernels.rules import RuleCode
+from engine.compiler.passes.divide import LEAST_JOB
+from engine.compiler.passes.program import cut, round_up
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros
 from engine.value import Value
 
 Rule = Callable[..., Any]
-
-
-def rule_kernel(trace: Trace, type: Type) -> Source:
-    """Arguments: the cell of the rate and step, a count, then weights, gradients and state."""
-    k, graph = Kernel(), trace.traced.graph
-    *arrays, rate, step = (argument.nodes[0] for argument in trace.traced.arguments)
-    cell, count, origin = k.cell(k.argument()), k.argument(), k.origin()
-    pointers = [origin.at(type, k.argument()) for _ in arrays]
-    known: dict[int, Any] = {
-        **graph.constants,
-        rate: cell.load(F64),
-        step: cell.at(F64, 1).load(F64),
-    }
-    nodes = sorted(node for family in graph.live_families(trace.traced.outputs) for node in family)
-
-    def compute(kind: Kind, type: Type) -> None:
-        for node in nodes:
-            if graph.kind(node) is kind:
-                op = graph.op[node]
-                assert op is not None
-                known[node] = instruction(k, type, op, [known[x] for x in graph.inputs[node]])
-
-    compute(Kind.SHARED, F64)  # once, and in full precision: 1 - 0.999**step needs it
-    for node, x in known.items():
-        if isinstance(x, Register):
-            known[node] = as_number(x, F64).to(type).spread(type.lanes)
-    with k.loop(count, type.lanes) as i:
-        here = [pointer.at(type, i) for pointer in pointers]
-        known.update((node, pointer.load(type)) for node, pointer in zip(arrays, here, strict=True))
-        compute(Kind.ROW, type)
-        for pointer, node in zip([here[0], *here[2:]], trace.traced.outputs, strict=True):
-            pointer.store(as_number(k.constant(type, 0).like(known[node]), type))
-    return k.finish()
-
-
-def rule_calls(
-    trace: Trace, real: Type, outside: bool, cell: int, count: int, starts: Sequence[int]
-) -> list[Call]:
-    """Return the calls that apply a rule to `count` weights, and to not one more."""
-    lanes = native.host().vector_bytes // real.size
-    whole, calls = count - count % lanes, []
-    for first, size, width in ((0, whole, lanes), (whole, count - whole, 1)):
-        if size:
-            source = trace.plan(rule_kernel, real.times(width))
-            calls.append(Call(source, [cell, size, outside, *(start + first for start in starts)]))
-    return calls
 
 
 class Update:
@@ -152,17 +105,17 @@ class Update:
         return cells.data, cells.ctypes.data
 
     def _link(self, trace: Trace) -> tuple[Trace, int, Linked]:
-        stages, most = [], 1
+        code, stages, most = RuleCode(trace.traced), [], 1
         for run, state in zip(self.places.runs, self.state, strict=True):
             store, count = run.store, run.stop - run.start
             if run.stop == store.data.size:
                 count = round_up(count)  # into the store's slack
-            arrays = [run.data, store.grad[run.start :], *state]
+            arrays = [store.grad[run.start :], run.data, *state]
             starts = [array.ctypes.data // array.itemsize for array in arrays]
             real = real_type(store.data.dtype)
             shares = cut(count, min(threads.get_threads(), count // (4 * LEAST_JOB)))
             jobs = [
-                rule_calls(trace, real, True, 0, s.stop - s.start, [x + s.start for x in starts])
+                code.calls(real, True, 0, s.stop - s.start, [x + s.start for x in starts])
                 for s in shares
             ]
             stages.append(threads.side_by_side(jobs))

@@ -230,10 +230,10 @@ class Code:
             built = self.emit(type, f"insertelement {built}, {lane}, i32 {index}")
         return built
 
-    def stack(self, type: Type) -> Register:
-        """Return a pointer to room for one `type`."""
+    def stack(self, type: Type, count: int = 1) -> Register:
+        """Return a pointer to room for `count` of `type`."""
         name = f"%s{len(self.slots)}"
-        self.slots.append(f"{name} = alloca {type.text}")
+        self.slots.append(f"{name} = alloca {type.text}, i32 {count}")
         return Register(self, POINTER, name)
 
     def call(self, returns: Type, function: str | Register, *arguments: Register) -> Register:

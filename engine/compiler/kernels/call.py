@@ -28,7 +28,6 @@ class Call:
 
     source: Source
     arguments: Sequence[Any]
-    about: object = None  # for jobs side by side: the data that they divide among themselves
 
     def tree(self) -> Iterator[Call]:
         """Yield this call and all below it."""
@@ -79,6 +78,10 @@ class Kernel(Code):
         """Return the smaller of two integers."""
         return self.intrinsic("smin", x, y)
 
+    def prefetch(self, pointer: Register) -> None:
+        """Start to bring a line of memory into the cache. Any address will do."""
+        self.call(VOID, "llvm.prefetch.p0", pointer, *(self.constant(I32, x) for x in (0, 3, 1)))
+
     def run(self, entry: Register, rows: Register, workspace: Register | None = None) -> None:
         """Run the call whose two words start at `entry`."""
         code, table = entry.load(POINTER), entry.at(I64, 1).load(POINTER)
@@ -108,14 +111,14 @@ def _sequence() -> Source:
     return k.finish()
 
 
-def steps(call: Call) -> Sequence[Call]:
+def _steps(call: Call) -> Sequence[Call]:
     """Return the calls in a sequence, or any other call alone."""
     return call.arguments[1:] if call.source is _sequence() else [call]
 
 
 def sequence(calls: Sequence[Call]) -> Call:
     """Return the call that makes `calls` one after another."""
-    flat = [step for call in calls for step in steps(call)]
+    flat = [step for call in calls for step in _steps(call)]
     return flat[0] if len(flat) == 1 else Call(_sequence(), [len(flat), *flat])
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from engine.compiler.kernels.builder import F32, F64, Type
 from engine.compiler.passes.program import (
     ALIGNMENT,
     ROWS,
+    Given,
     Program,
     Slots,
     Statement,
@@ -23,12 +23,10 @@ from engine.compiler.passes.program import (
 )
 
 LARGEST = 2**31 - 1  # address tables hold 32-bit entries
+GAP = 4096 + 256  # bytes
 
 # The first 64-bit cells of every workspace. ZERO is always that, as an integer and as a float.
 ZERO, CURSOR, ORDER, FAULT, FAULT_INDEX, NONFINITE = range(6)
-
-# A job must save this many cycles to repay handing it to another core.
-LEAST_JOB = 5000
 
 
 def real_type(dtype: Any) -> Type:
@@ -36,49 +34,48 @@ def real_type(dtype: Any) -> Type:
     return F32 if np.dtype(dtype) == np.float32 else F64
 
 
-def cut(count: int, parts: int) -> list[slice]:
-    """Cut `range(count)` into at most `parts` slices, each starting on a whole vector."""
-    parts = max(1, min(parts, count // ALIGNMENT))
-    cuts = [round_up(count * k // parts - ALIGNMENT // 2 + 1) for k in range(parts)]
-    return [slice(start, stop) for start, stop in pairwise([*cuts, count])]
-
-
-@dataclass(eq=False)
-class Staged:
-    """A second copy of a wide argument, row by row. Each thread keeps its own columns apart."""
-
-    addresses: Slots
-    shares: list[slice]
-
-
 class Layout:
     """Addresses count elements. A slot that varies has `tile` neighbours, one for each row."""
 
-    def __init__(self, program: Program, dtype: Any, tile: int, rows: int, threads: int) -> None:
-        self.program, self.tile, self.threads = program, tile, threads
+    def __init__(self, program: Program, dtype: Any, tile: int, rows: int) -> None:
+        self.program, self.tile = program, tile
         self.dtype, self.real = np.dtype(dtype), real_type(dtype)
         self.lanes = native.host().vector_bytes // self.real.size
         self.row_lanes = min(self.lanes, tile)
         self.size = 2 * ALIGNMENT
-        self.forks = False
+        self._thread = 0
         self.rows = rows  # the most that a tile will really hold
         self.stored: set[Statement] = set()
-        self.row_major: dict[Statement, Staged] = {}
+        self.finite: set[Statement] = set()  # known to hold no NaN or inf
         self.users: dict[Statement, Any] = {}  # offers to use up a product while it is in cache
-        self.used_up: set[Statement] = set()  # the products whose lowering took the offer
+        self.used_up: dict[Statement, list[Statement]] = {}  # where taken: what the user changes
         self._addresses = [np.zeros(count, np.int64) for count in program.slot_counts]
+
+    def _steps(self, s: Statement) -> tuple[int, int]:
+        """Return the distances from one of a statement's slots to the next, and between rows."""
+        if isinstance(s, Given) and s.role == "columns":
+            return 1, row_pitch(s.size)
+        return (self.tile, 1) if s.varies else (1, 0)
 
     def store(self, statements: Iterable[Statement]) -> None:
         """Give memory to statements whose results outlive their kernel."""
-        for s in statements:
-            step = self.tile if s.varies else 1
-            start = self.allocate(s.size * step, ALIGNMENT if s.size > 1 else min(step, ALIGNMENT))
+        for s in sorted(statements, key=attrgetter("thread")):
+            self.work_for(s.thread)
+            step, row_step = self._steps(s)
+            unit = ALIGNMENT if s.size > 1 else min(step, ALIGNMENT)
+            start = self.allocate(max(s.size * step, self.tile * row_step), unit)
             addresses, first = self._addresses[s.varies], s.start % ROWS
             if s.size == 1:
                 addresses[first] = start
             else:
                 addresses[first : first + s.size] = start + step * np.arange(s.size)
             self.stored.add(s)
+
+    def work_for(self, thread: int) -> None:
+        """Leave a gap between threads' memory, as a core also fetches what lies just ahead."""
+        if max(thread, 0) != self._thread:
+            self._thread = max(thread, 0)
+            self.size += GAP // self.real.size
 
     def allocate(self, count: int, unit: int = ALIGNMENT) -> int:
         """Reserve elements, and return the address of the first."""
@@ -106,12 +103,16 @@ class Layout:
             return self._addresses[1][slots - ROWS]
         return self._addresses[0][slots]
 
+    def row_step(self, slots: Slots) -> int:
+        """Return how far apart the rows of some slots lie, which is 0 if they do not vary."""
+        return self._steps(self.program.owner(int(slots.flat[0])))[1]
+
+    def by_row(self, slots: Slots) -> Slots:
+        """Return the addresses of some slots, with one more axis for the rows if they vary."""
+        first: Slots = self.address(slots)
+        step = self.row_step(slots)
+        return first[..., None] + step * np.arange(self.tile) if step else first
+
     def along_rows(self, varying: bool) -> bool:
         """Say whether vector lanes are rows, rather than neighbouring elements of one row."""
         return varying and self.tile > 1
-
-    def shares(self, count: int, cycles: float) -> list[slice]:
-        """Cut `count` items into a share for each thread that `cycles` of work can keep busy."""
-        shares = cut(count, min(self.threads, int(cycles // LEAST_JOB)))
-        self.forks |= len(shares) > 1
-        return shares

@@ -12,7 +12,6 @@ import numpy as np
 from engine.compiler.kernels.builder import I64, Register, Source, Type
 from engine.compiler.kernels.call import Call, Kernel
 from engine.compiler.kernels.layout import Layout
-from engine.compiler.kernels.threads import side_by_side
 from engine.compiler.passes.program import Slots
 
 
@@ -48,14 +47,28 @@ def _put(pointer: Register, x: Register, target: Type, add: bool) -> None:
     pointer.store(pointer.load(x.type) + x if add else x)
 
 
+def _regrouped(vectors: list[Register], lanes: int) -> list[Register]:
+    """Join or cut vectors into ones of `lanes`."""
+    while (have := vectors[0].type.lanes) < lanes:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [x.shuffle(y, range(2 * have)) for x, y in pairs]
+    if have == lanes:
+        return vectors
+    return [x.shuffle(x, range(at, at + lanes)) for x in vectors for at in range(0, have, lanes)]
+
+
 def transposed(vectors: list[Register]) -> list[Register]:
-    """Transpose a square by interleaving its top and bottom halves, once for each halving."""
-    lanes, half = len(vectors), len(vectors) // 2
-    low = [lane // 2 + lanes * (lane % 2) for lane in range(lanes)]
-    for _ in range(half.bit_length()):
+    """Transpose rows by interleaving their top and bottom halves, once for each halving."""
+    count, width = len(vectors), vectors[0].type.lanes
+    if 1 in (count, width):
+        return [vectors[0].code.vector([x.lane(i) for x in vectors]) for i in range(width)]
+    lanes = max(count, width)
+    vectors = _regrouped(vectors, lanes)
+    half, low = len(vectors) // 2, [lane // 2 + lanes * (lane % 2) for lane in range(lanes)]
+    for _ in range(count.bit_length() - 1):
         pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [x.shuffle(y, [p + shift for p in low]) for x, y in pairs for shift in (0, half)]
-    return vectors
+        vectors = [x.shuffle(y, [p + at for p in low]) for x, y in pairs for at in (0, lanes // 2)]
+    return _regrouped(vectors, count)
 
 
 @cache
@@ -93,11 +106,6 @@ class Mover:
     target: Memory
     source: Memory
     add: bool = False
-
-    def shared(self, to: Slots, start: Slots) -> Call:
-        """Return the call for a move between matrices, split by rows among threads if large."""
-        shares = self.layout.shares(len(to), to.size / 6)
-        return side_by_side([self.calls(to[share], start[share]) for share in shares])
 
     def calls(self, to: Slots, start: Slots) -> list[Call]:
         """Return the calls for `memory[to] = memory[start]`, or for `+=`."""

@@ -10,10 +10,9 @@ import numpy as np
 from engine.compiler.kernels.builder import (
     F64,
     I8,
-    I32,
     I64,
     POINTER,
-    VOID,
+    Register,
     Source,
     Type,
     Variable,
@@ -21,9 +20,8 @@ from engine.compiler.kernels.builder import (
 )
 from engine.compiler.kernels.call import Call, Kernel, address_table, sequence
 from engine.compiler.kernels.instructions import FiniteCheck
-from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, Staged, real_type
-from engine.compiler.kernels.moves import inside, transposed
-from engine.compiler.kernels.threads import side_by_side
+from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, real_type
+from engine.compiler.kernels.moves import first_steps, transposed
 from engine.compiler.passes.program import ROWS, Given, Slots
 
 READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
@@ -33,8 +31,14 @@ COUNTER, STOP, BITE, NEXT_ROW = 0, 1, 2, 8
 _AHEAD = 4  # rows. Shuffled rows come from main memory, and nothing else can foresee which.
 
 
+def _width(layout: Layout, count: int) -> int:
+    """Return the widest vector that a row of `count` numbers can fill."""
+    return min(layout.lanes, 1 << count.bit_length() - 1)
+
+
 @cache
-def _load(dtype: np.dtype[Any], real: Type, lanes: int) -> Source:
+def _load(dtype: np.dtype[Any], real: Type, height: int, width: int) -> Source:
+    """Copy blocks of `height` rows by `width` numbers, turned if `height` is more than 1."""
     k = Kernel()
     array = k.cell(k.argument())
     data, row_bytes = array.load(POINTER), array.at(I64, 1).load(I64)
@@ -42,65 +46,57 @@ def _load(dtype: np.dtype[Any], real: Type, lanes: int) -> Source:
     element = real_type(dtype) if dtype.kind == "f" else kind(f"i{8 * dtype.itemsize}", 1)
     cursor, order = k.cell(CURSOR).load(I64), k.cell(ORDER).load(I64)
 
-    def find(row: Any) -> Any:
-        index = Variable(cursor + row)
+    def find(row: Register) -> Register:
+        index = Variable(cursor + k.least(row, k.rows - 1))
         with k.when(order.differs(0)):
             index.value = order.to(POINTER).at(I64, index.value).load(I64)
         return data.at(I8, index.value * row_bytes)
 
-    seen = FiniteCheck(k, real.times(lanes))
-    with k.loop(k.rows) as row:
-        source = find(row)
-        later = find(k.least(row + _AHEAD, k.rows - 1)) if lanes > 1 else None
-        with k.loop(stop, lanes, first) as start:
-            column = k.least(start, stop - lanes)
+    seen = FiniteCheck(k, real.times(height if height > 1 else width))
+    with k.loop(k.rows, height) as top:
+        sources = [find(top + i) for i in range(height)]
+        later = find(top + _AHEAD) if height == 1 < width else None
+        with k.loop(stop, width, first) as start:
+            column = k.least(start, stop - width)  # the last block overlaps the one before
             if later is not None:
-                hints = (k.constant(I32, hint) for hint in (0, 3, 1))
-                k.call(VOID, "llvm.prefetch.p0", later.at(element, column), *hints)
-            x = source.at(element, column).load(element.times(lanes)).to(real, dtype.kind == "i")
-            out.at(real, row * out_down + column * out_across).store(x)
-            seen.add(x)
+                k.prefetch(later.at(element, column))
+            block = [source.at(element, column).load(element.times(width)) for source in sources]
+            block = [x.to(real, dtype.kind == "i") for x in block]
+            for i, x in enumerate(transposed(block) if height > 1 else block):
+                out.at(real, top * out_down + (column + i) * out_across).store(x)
+                seen.add(x)
     with k.when(seen.failed()):
         k.cell(NONFINITE).store(k.constant(I64, 1))
     return k.finish()
 
 
-def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any]) -> Call:
-    """Return the call that fills `given` from the array whose address and stride are in cells."""
-    real, tile, first = layout.real, layout.tile, layout.address(given.start)
-    if given.size < layout.lanes or tile == 1:
-        lanes = layout.lanes if given.size >= layout.lanes else 1
-        return Call(_load(dtype, real, lanes), [array, first, 1, tile, 0, given.size])
-    # A wide argument is copied row by row, where products can read it, and then turned.
-    shares = layout.shares(given.size, given.size * tile / 2 * (given.size > 2 * tile))
-    by_slot = layout.address(given.slots)[:, None] + np.arange(tile)
-    parts, jobs = [], []
-    for share in shares:
-        part = layout.matrix(tile, share.stop - share.start)
-        corner, pitch = part[0, 0] - share.start, part[1, 0] - part[0, 0]
-        lanes = layout.lanes if part.shape[1] >= layout.lanes else 1
-        copy = Call(_load(dtype, real, lanes), [array, corner, pitch, 1, share.start, share.stop])
-        jobs.append([copy, *inside(layout).calls(by_slot[share], part.T)])
-        parts.append(part)
-    staged = layout.row_major[given] = Staged(np.hstack(parts), shares)
-    return side_by_side(jobs, about=staged)
+def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any], first: int = 0) -> Call:
+    """Return the call that fills `given` from the array whose address and stride are in cells.
+
+    It starts at the array's column `first`.
+    """
+    by_row = layout.by_row(given.slots)
+    across, down = first_steps(by_row)
+    height = layout.row_lanes if across > 1 else 1
+    kernel = _load(dtype, layout.real, height, _width(layout, given.size))
+    return Call(kernel, [array, by_row[0, 0] - first, down, across, first, first + given.size])
 
 
 @cache
-def _store(type: Type) -> Source:
-    """Turn squares of slots by rows into rows of the array. The last square overlaps another."""
-    k, lanes = Kernel(), type.lanes
+def _store(type: Type, width: int) -> Source:
+    """Turn blocks of `width` slots into rows of the array. The last block overlaps another."""
+    k = Kernel()
     out, count = k.cell(k.argument()).load(POINTER), k.argument()
     addresses, steps = k.pointer(), k.pointer()
     out = out.at(F64, k.cell(CURSOR).load(I64) * count)
-    with k.loop(k.rows, lanes) as top, k.loop(count, lanes) as start:
-        first = k.least(start, count - lanes)
-        sources = [k.workspace.at(type, k.look_up(addresses, first + i)) for i in range(lanes)]
+    with k.loop(k.rows, type.lanes) as top, k.loop(count, width) as start:
+        first = k.least(start, count - width)
+        sources = [k.workspace.at(type, k.look_up(addresses, first + i)) for i in range(width)]
         step = k.look_up(steps, first)
-        square = transposed([source.at(type, top * step).load(type) for source in sources])
-        for i, row in enumerate(square):
-            with k.when(top + i < k.rows):
-                out.at(F64, (top + i) * count + first).store(row.to(F64))
+        block = transposed([source.at(type, top * step).load(type) for source in sources])
+        # Lanes past the last row land on it, and then it overwrites them.
+        for i, row in reversed(list(enumerate(block))):
+            out.at(F64, k.least(top + i, k.rows - 1) * count + first).store(row.to(F64))
     return k.finish()
 
 
@@ -110,9 +106,10 @@ def store(layout: Layout, slots: Slots, array: int) -> Call:
         return sequence([])
     addresses = [layout.address(slot) for slot in slots.tolist()]
     steps = slots >= ROWS
-    lanes = layout.lanes if steps.all() and min(slots.size, layout.tile) >= layout.lanes else 1
+    turned = steps.all() and slots.size > 1
+    lanes, width = (layout.row_lanes, _width(layout, slots.size)) if turned else (1, 1)
     tables = address_table(addresses), address_table(steps)
-    return Call(_store(layout.real.times(lanes)), [array, len(slots), *tables])
+    return Call(_store(layout.real.times(lanes), width), [array, len(slots), *tables])
 
 
 @cache

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from engine.compiler.kernels.builder import I8, I32, I64, POINTER, Register, Source, Variable
-from engine.compiler.kernels.call import Call, Kernel, Linked, sequence, steps
+from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
 from engine.storage import aligned_zeros
 
 MOST_THREADS = 32
@@ -147,25 +147,13 @@ def _server() -> Linked:
     return server
 
 
-def side_by_side(jobs: Sequence[Sequence[Call]], about: object = None) -> Call:
-    """Return the call that runs each list of calls on a thread of its own."""
-    calls = [sequence(job) for job in jobs if job]
-    if len(calls) <= 1:
-        return sequence(calls)
+def side_by_side(jobs: Sequence[Sequence[Call]]) -> Call:
+    """Return the call that runs each list of calls on the thread with its number."""
+    if sum(map(bool, jobs)) <= 1:
+        return sequence([call for job in jobs for call in job])
     return Call(
-        fork_kernel(), [_boxes, 0, len(calls), *(x for call in calls for x in (call, 0))], about
+        fork_kernel(), [_boxes, 0, len(jobs), *(x for job in jobs for x in (sequence(job), 0))]
     )
-
-
-def joined(plan: Call) -> Call:
-    """Where neighbouring calls divide the same data among threads, drop the wait between them."""
-    calls: list[Call] = []
-    for call in steps(plan):
-        if calls and call.about is not None and call.about is calls[-1].about:
-            jobs = zip(calls.pop().arguments[3::2], call.arguments[3::2], strict=True)
-            call = side_by_side(list(jobs), call.about)
-        calls.append(call)
-    return sequence(calls)
 
 
 @cache

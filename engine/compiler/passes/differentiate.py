@@ -138,6 +138,7 @@ class _Sweep:
 
     def collect(self, statement: Statement) -> tuple[Operand, Operand | None]:
         """Return a statement's whole gradient, and where it has one."""
+        self.program.thread = statement.thread
         flows = list(self.arrivals.pop(statement).values())
         gradient = self._sum(statement, flows)
         if isinstance(statement, Given):

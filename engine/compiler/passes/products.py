@@ -14,7 +14,7 @@ from engine.compiler.passes.program import Slots
 Vector = tuple[int, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     """Graph nodes with `out = left @ right`. The right factor is the one that changes less."""
 

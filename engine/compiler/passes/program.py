@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from engine import ops
 from engine.op import Op
 
 ROWS = 1 << 40
+NOBODY = -1  # the thread of work that is not divided, and so is left to the caller
 ALIGNMENT = 16  # elements. Vector code may run over the end of an array up to a multiple of this.
 Slots = NDArray[np.int64]
 Operand = Any  # float | int | Slots
@@ -33,6 +35,13 @@ def row_pitch(columns: int) -> int:
     return pitch + ALIGNMENT * (pitch % 256 == 0)
 
 
+def cut(count: int, parts: int) -> list[slice]:
+    """Cut `range(count)` into at most `parts` slices, each starting on a whole vector."""
+    parts = max(1, min(parts, count // ALIGNMENT))
+    cuts = [round_up(count * k // parts - ALIGNMENT // 2 + 1) for k in range(parts)]
+    return [slice(start, stop) for start, stop in pairwise([*cuts, count])]
+
+
 def varies(operand: Operand) -> bool:
     """Say whether an operand differs from row to row."""
     if type(operand) is np.ndarray:
@@ -47,6 +56,7 @@ class Statement:
     start: int = field(init=False, default=0)
     size: int = field(init=False, default=0)
     needs: Sequence[Statement] = field(init=False, default=())
+    thread: int = field(init=False, default=NOBODY)
 
     @property
     def slots(self) -> Slots:
@@ -66,7 +76,11 @@ class Statement:
 
 @dataclass(eq=False, slots=True)
 class Given(Statement):
-    """Slots that are filled from outside. `places` leaves out the padding between matrix rows."""
+    """Slots that are filled from outside. `places` leaves out the padding between matrix rows.
+
+    The role "columns" is a copy of some of an argument that only products read. It lies row by
+    row, as the caller has it, and its `contents` is the first of the argument's slots.
+    """
 
     role: str
     places: Slots  # offsets from start
@@ -134,6 +148,7 @@ class Program:
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
+        self.thread = NOBODY  # of the statements that are added next
         self._owners: tuple[list[Statement], list[Statement]] = ([], [])
         self._known: dict[Any, Operand] = {}
 
@@ -174,7 +189,7 @@ class Program:
         """Give a statement its slots and append it."""
         owners = self._owners[varying]
         statement.start, statement.size = len(owners) + ROWS * varying, size
-        statement.needs = tuple(self.owners(reads))
+        statement.needs, statement.thread = tuple(self.owners(reads)), self.thread
         owners += [statement] * size
         self.statements.append(statement)
         return statement

@@ -9,18 +9,18 @@ Small families stay scalar. Parameters get their slots in the order in which the
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 
 import numpy as np
 
 from engine import ops
-from engine.compiler.passes.align import align
-from engine.compiler.passes.graph import LEAST_LOOP, REDUCTIONS, Kind, Nonlinear
-from engine.compiler.passes.pool import pool
-from engine.compiler.passes.products import Block, find_products
+from engine.compiler.passes.divide import Job, Total
+from engine.compiler.passes.graph import REDUCTIONS, Kind, Nonlinear
+from engine.compiler.passes.products import Block
 from engine.compiler.passes.program import (
     ALIGNMENT,
+    NOBODY,
     Given,
     Operand,
     Product,
@@ -33,8 +33,6 @@ from engine.compiler.passes.program import (
 )
 from engine.compiler.passes.simplify import Simplified
 
-NEAR_LOOP = 6  # a small family is a loop too if a large one feeds it within this many steps
-
 
 @dataclass
 class Rolled:
@@ -46,9 +44,9 @@ class Rolled:
     outputs: Slots
 
 
-def reroll(traced: Simplified, batched: bool) -> Rolled:
+def reroll(traced: Simplified, batched: bool, jobs: list[Job]) -> Rolled:
     """Build the Program for one call or, if `batched`, for a batch of rows."""
-    return _Roller(traced, batched).run()
+    return _Roller(traced, batched).run(jobs)
 
 
 class _Roller:
@@ -56,6 +54,8 @@ class _Roller:
         self.traced, self.graph, self.batched = traced, traced.graph, batched
         self.program = Program()
         self.parameters: list[Given] = []
+        self.products: dict[Block, Slots] = {}
+        self.columns: dict[tuple[int, ...], Given] = {}
         count = len(self.graph.op)
         self.slot = np.full(count, -1)
         self.family = np.array(self.graph.family, dtype=np.int64)
@@ -63,7 +63,7 @@ class _Roller:
         self.contents[list(self.graph.constants)] = list(self.graph.constants.values())
         self.contents[traced.parameter_nodes] = np.arange(len(traced.parameter_nodes))
 
-    def run(self) -> Rolled:
+    def run(self, jobs: list[Job]) -> Rolled:
         arguments: list[Given | None] = []
         for argument in self.traced.arguments:
             given = None
@@ -72,55 +72,34 @@ class _Roller:
                 given = self.program.given("argument", len(argument.nodes), varying)
                 self.slot[argument.nodes] = given.slots
             arguments.append(given)
-        work = self._plan()
-        self._place_parameters(work)
-        for item in work:
+        self._place_parameters(jobs)
+        for self.program.thread, item in jobs:
             if isinstance(item, Block):
                 self._product(item)
+            elif isinstance(item, Total):
+                terms = [single(self.products[part].ravel()[item.share]) for part in item.parts]
+                total = reduce(partial(self.program.map, ops.ADD), terms)
+                self.slot[item.parts[0].out.ravel()[item.share]] = total
             elif isinstance(item, list):
                 self._loop(item)
             else:
                 inputs = list(map(self._one, self.graph.inputs[item]))
                 self.slot[item] = self._spelled_out(item, inputs)
+        self.program.thread = NOBODY
         outputs = self._slots(np.array(self.traced.outputs, dtype=np.int64))
         return Rolled(self.program, arguments, self.parameters, outputs)
 
-    def _plan(self) -> list[Block | list[int] | int]:
-        """Decide what becomes a product, what a loop, and what stays a single node."""
-        graph = self.graph
-        work: list[Block | list[int] | int] = []
-        nearness = [0] * len(graph.kinds)
-        for members in align(graph, pool(graph, graph.live_families(self.traced.outputs))):
-            op, family = graph.op[members[0]], graph.family[members[0]]
-            size = len(members)
-            if op in REDUCTIONS:
-                size = sum(len(graph.inputs[node]) for node in members) // (1 + (op is ops.DOT))
-            if size >= LEAST_LOOP:
-                nearness[family] = NEAR_LOOP
-            elif size > 1:
-                nearness[family] = max(
-                    nearness[f] for f in graph.families(graph.inputs[members[0]])
-                )
-                nearness[family] -= 1
-            if op is ops.DOT:
-                blocks, members = find_products(graph, members, self.batched)
-                work += blocks
-            if members and (nearness[family] > 0 or op is ops.TAKE):
-                work.append(members)
-            else:
-                work += members
-        return work
-
-    def _place_parameters(self, work: list[Block | list[int] | int]) -> None:
-        blocks = [item for item in work if isinstance(item, Block)]
-        for block in sorted(blocks, key=lambda block: -block.right.size):
+    def _place_parameters(self, jobs: list[Job]) -> None:
+        blocks = [(thread, item) for thread, item in jobs if isinstance(item, Block)]
+        for self.program.thread, block in sorted(blocks, key=lambda job: -job[1].right.size):
             for nodes in (block.right, block.left):
                 if self._are_unplaced(nodes).all() and _are_distinct(nodes):
                     self._place(nodes)
-        for item in work:
+        for self.program.thread, item in jobs:
             if isinstance(item, list):
                 for nodes in self._columns(item):
                     self._place_any(nodes)
+        self.program.thread = NOBODY
         self._place_any(np.array(self.traced.parameter_nodes, dtype=np.int64))
 
     def _are_unplaced(self, nodes: Slots) -> Slots:
@@ -180,11 +159,25 @@ class _Roller:
         return slot if slot >= 0 else self.graph.constants[node]
 
     def _product(self, block: Block) -> None:
-        left, right = self._slots(block.left), self._slots(block.right)
+        left, right = self._own_columns(self._slots(block.left)), self._slots(block.right)
         places = np.arange(block.out.size).reshape(block.out.shape)
         product = Product(left, right, places)
         self.program.add(product, places.size, varies(left), [left, right])
-        self.slot[block.out] = product.start + places
+        self.slot[block.out] = self.products[block] = product.start + places
+
+    def _own_columns(self, left: Slots) -> Slots:
+        """Give this thread its own copy of a factor that is a stretch of a row's argument."""
+        program, first, count = self.program, left.item(0), left.size
+        owner = program.owner(first)
+        fits = isinstance(owner, Given) and first + count <= owner.start + owner.size
+        if not (fits and owner.varies and len(left) == 1 and count >= ALIGNMENT):
+            return left
+        if (np.diff(left) != 1).any():
+            return left
+        key = first, count, program.thread
+        if key not in self.columns:
+            self.columns[key] = program.given("columns", count, True, first)
+        return self.columns[key].slots[None]
 
     def _loop(self, members: list[int]) -> None:
         op, columns = self.graph.op[members[0]], self._columns(members)

@@ -25,13 +25,13 @@ def schedule(program: Program, statements: Sequence[Statement]) -> list[Group]:
     """Split statements into groups that each become one kernel, in an order that can run."""
     groups: list[Group] = []
     group_of: dict[Statement, int] = {}
-    latest: dict[tuple[int, bool], int] = {}
+    latest: dict[tuple[int, bool, int], int] = {}
     for statement in statements:
         if isinstance(statement, Given):
             continue
         chosen = len(groups)
         if isinstance(statement, Map):
-            shape = statement.size, statement.varies
+            shape = statement.size, statement.varies, statement.thread
             if shape in latest and _fits(program, statement, groups, latest[shape], group_of):
                 chosen = latest[shape]
             latest[shape] = chosen

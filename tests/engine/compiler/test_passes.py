@@ -24,7 +24,9 @@ from engine.compiler.kernels.loops import lower_maps
 from engine.compiler.one_call import OneCall
 from engine.compiler.passes import printer
 from engine.compiler.passes.align import align
+from engine.compiler.passes.divide import divide
 from engine.compiler.passes.graph import Graph, Kind
+from engine.compiler.passes.outline import outline
 from engine.compiler.passes.pool import pool
 from engine.compiler.passes.products import find_products
 from engine.compiler.passes.program import Given, Program
@@ -60,7 +62,9 @@ def test_simplify_sees_a_chain_of_sums_as_a_dot_product():
 
 def test_reroll_makes_one_statement_of_a_large_family():
     traced = trace(lambda h, b: h + b, np.ones(128), np.ones(128)).traced
-    h, b, loop = reroll(traced, batched=False).program.statements
+    h, b, loop = reroll(
+        traced, False, divide(traced.graph, outline(traced, False), 1)
+    ).program.statements
     assert isinstance(h, Given) and isinstance(b, Given)
     assert (loop.op, loop.size) == (ops.ADD, 128)
     np.testing.assert_array_equal(loop.operands, [h.slots, b.slots])
@@ -118,7 +122,7 @@ def test_repeats_compiles_the_steps_of_a_simulation_once():
             x = x + (0.01 + step / 1e6) * tanh(x)
         return x
 
-    plan = OneCall(trace(simulate, 0.5), threads=1)
+    plan = OneCall(trace(simulate, 0.5), cores=1)
     repeats = [group for group in plan.passes.forward if isinstance(group, Repeat)]
     assert sum(map(len, repeats)) > 2500 and len(repeats) > 5
     assert len({lower_maps(plan.layout, group).source for group in repeats}) == 1
