@@ -13,6 +13,7 @@ from engine.compiler.jit import Jit, row_count, row_signatures
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.layout import NONFINITE, ORDER
 from engine.compiler.kernels.rules import RuleCode
+from engine.compiler.passes.divide import Team
 from engine.compiler.plan import Workspace
 from engine.compiler.row_plan import LARGEST_TILE, readable, tile_size
 from engine.compiler.traces import Trace
@@ -62,7 +63,8 @@ class Descent:
         run = _Run(plan, self.update, np.empty(order.size))
         workspace = run.workspace
         plan.point(workspace, plan.columns, arrays)
-        workspace.cells[ORDER] = order.ctypes.data
+        padded = np.pad(order, (0, LARGEST_TILE))  # the loads look one tile ahead
+        workspace.cells[ORDER] = padded.ctypes.data
         workspace.cells[plan.steering + BATCH] = batch_size
         workspace.reals[plan.steering + RATE] = lr
         undo = self.update.checkpoint()
@@ -96,7 +98,8 @@ class Descent:
 
     def _plan(self, arrays: list[NDArray[Any]], batch_size: int) -> Training:
         trace = self.trace(*arrays)
-        passes = trace.passes(True, False, min(batch_size, LARGEST_TILE), threads.get_threads())
+        team = Team(threads.get_threads(), keeps_weights=True)
+        passes = trace.passes(True, False, min(batch_size, LARGEST_TILE), team)
         tile = tile_size(passes, trace.dtype, batch_size)
         update, dtypes = self.update, tuple(array.dtype for array in arrays)
         rule = RuleKey(RuleCode(update.trace().traced), update.states, tuple(update.places.runs))

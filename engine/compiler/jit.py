@@ -19,6 +19,7 @@ from engine.compiler.many_rows import ManyRows
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
 from engine.compiler.passes import printer
+from engine.compiler.passes.divide import Team
 from engine.compiler.row_plan import LARGEST_TILE, readable_type, tile_size
 from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
 from engine.compiler.traces import Key, Trace
@@ -74,7 +75,7 @@ class Jit:
                 cores = get_threads()
                 by_tiles = count > LARGEST_TILE and not trace.outputs.seeded.size
                 passes = trace.passes(
-                    True, masked, min(count, LARGEST_TILE), 1 if by_tiles else cores
+                    True, masked, min(count, LARGEST_TILE), Team(1 if by_tiles else cores)
                 )
                 tile = tile_size(passes, trace.dtype, max(count, 1))
                 dtypes = tuple(map(readable_type, columns))
@@ -126,7 +127,9 @@ class Jit:
                 f"{trace.dtype}; tracing took {trace.tracing_seconds:.3f} s and compiling "
                 f"{trace.compiling_seconds:.3f} s",
             ]
-            for (batched, masked), threads in {k[:2]: k[2] for k in trace.passes_made}.items():
+            for (batched, masked), threads in {
+                k[:2]: k[2].threads for k in trace.passes_made
+            }.items():
                 passes, how = (
                     trace.passes(batched, masked),
                     "for each row" if batched else "for one call",

@@ -11,6 +11,7 @@ from engine.compiler.arguments import Values
 from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.moves import inside
 from engine.compiler.kernels.tasks import together
+from engine.compiler.passes.divide import Team
 from engine.compiler.passes.program import Given
 from engine.compiler.plan import Passes, Plan, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
@@ -62,7 +63,9 @@ class OneCall(TracePlan):
     """A trace, compiled for single calls."""
 
     def __init__(self, trace: Trace, cores: int) -> None:
-        super().__init__(trace, trace.passes(False, trace.outputs.seeded.size > 1, 1, cores), 1, 1)
+        super().__init__(
+            trace, trace.passes(False, trace.outputs.seeded.size > 1, 1, Team(cores)), 1, 1
+        )
         layout, passes = self.layout, self.passes
         first = layout.allocate(passes.outputs.size)
         self.returned = slice(first, first + passes.outputs.size)

@@ -18,7 +18,7 @@ from engine.compiler.kernels.sums import lower_across, lower_reduce
 from engine.compiler.kernels.tables import lower_put, lower_take
 from engine.compiler.kernels.tasks import Task
 from engine.compiler.passes.differentiate import Flow, differentiate
-from engine.compiler.passes.divide import divide
+from engine.compiler.passes.divide import Team, divide
 from engine.compiler.passes.outline import Item
 from engine.compiler.passes.program import (
     Across,
@@ -50,10 +50,10 @@ class Passes:
         seeded: Slots,
         batched: bool,
         masked: bool,
-        threads: int,
+        team: Team,
     ) -> None:
-        rolled = reroll(traced, batched, divide(traced.graph, work, threads))
-        self.batched, self.masked, self.threads = batched, masked, threads
+        rolled = reroll(traced, batched, divide(traced.graph, work, team))
+        self.threads = team.threads
         program = self.program = rolled.program
         self.arguments, self.parameters = rolled.arguments, rolled.parameters
         self.outputs = rolled.outputs

@@ -18,7 +18,7 @@ from engine.compiler.guards import effects
 from engine.compiler.guards.captures import Captures
 from engine.compiler.kernels import native
 from engine.compiler.outputs import Outputs
-from engine.compiler.passes.divide import useful_threads
+from engine.compiler.passes.divide import ALONE, Team, useful_threads
 from engine.compiler.passes.graph import Kind
 from engine.compiler.passes.outline import Item, outline
 from engine.compiler.passes.simplify import simplify
@@ -70,18 +70,22 @@ class Trace:
         dtypes = {store.data.dtype for store in self.places.stores}
         self.dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(float)
         self._outlines: dict[bool, list[Item]] = {}
-        self.passes_made: dict[tuple[bool, bool, int], Passes] = {}
+        self.passes_made: dict[tuple[bool, bool, Team], Passes] = {}
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
         self.tracing_seconds = time.perf_counter() - started
         self.compiling_seconds = 0.0
 
-    def passes(self, batched: bool, masked: bool, rows: int = 1, cores: int = 1) -> Passes:
-        """Return the function as loops, for as many of `cores` as `rows` at a time keep busy."""
+    def passes(self, batched: bool, masked: bool, rows: int = 1, most: Team = ALONE) -> Passes:
+        """Return the function as loops, for as many threads as `rows` at a time keep busy."""
         if batched not in self._outlines:
             self._outlines[batched] = self.timed(outline, self.traced, batched)
         work, lanes = self._outlines[batched], native.host().vector_bytes // self.dtype.itemsize
-        threads = min(cores, useful_threads(work, rows, lanes))
-        key = batched, masked and self.outputs.seeded.size > 0, threads
+        threads = min(most.threads, useful_threads(work, rows, lanes))
+        key = (
+            batched,
+            masked and self.outputs.seeded.size > 0,
+            most._replace(threads=threads) if threads > 1 else ALONE,
+        )
         if key not in self.passes_made:
             self.passes_made[key] = self.timed(Passes, self.traced, work, self.outputs.seeded, *key)
         return self.passes_made[key]

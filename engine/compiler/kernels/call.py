@@ -80,7 +80,7 @@ class Kernel(Code):
 
     def prefetch(self, pointer: Register) -> None:
         """Start to bring a line of memory into the cache. Any address will do."""
-        self.call(VOID, "llvm.prefetch.p0", pointer, *(self.constant(I32, x) for x in (0, 3, 1)))
+        self.call(VOID, "llvm.prefetch.p0", pointer, *(self.constant(I32, x) for x in (0, 2, 1)))
 
     def run(self, entry: Register, rows: Register, workspace: Register | None = None) -> None:
         """Run the call whose two words start at `entry`."""

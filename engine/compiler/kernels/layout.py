@@ -46,6 +46,8 @@ class Layout:
         self._thread = 0
         self.rows = rows  # the most that a tile will really hold
         self.stored: set[Statement] = set()
+        # For a copy of columns: cells that point to the next tile's rows, and their numbers' size.
+        self.upcoming: dict[Statement, tuple[int, int]] = {}
         self.finite: set[Statement] = set()  # known to hold no NaN or inf
         self.users: dict[Statement, Any] = {}  # offers to use up a product while it is in cache
         self.used_up: dict[Statement, list[Statement]] = {}  # where taken: what the user changes

@@ -12,7 +12,7 @@ from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from engine.compiler.kernels.builder import I64, Register, Source, Type, Variable, kind
+from engine.compiler.kernels.builder import I8, I64, POINTER, Register, Source, Type, Variable, kind
 from engine.compiler.kernels.call import Kernel
 from engine.compiler.kernels.instructions import FiniteCheck
 
@@ -39,6 +39,8 @@ class Arguments(NamedTuple):
     vectors: Any
     bits: Any  # for each WORD steps, a cell for each row of A
     bits_down: Any
+    upcoming: Any  # for each row of A, a cell that points to what the next call will copy there
+    upcoming_size: Any  # of those numbers in bytes, or 0 if there are none
     rows: Any  # the most
     rows_per_row: Any
     rows_skipped: Any
@@ -72,6 +74,10 @@ def _steps(k: Kernel, f: Arguments, rows: list[Register], skipping: bool) -> Ite
             yield step
         return
     with _words(k, f) as (first, cells):
+        with k.loop(f.upcoming_size * WORD, 64) as line:  # memory works while we multiply
+            for row in rows:
+                start = k.cell(f.upcoming + row).load(POINTER)
+                k.prefetch(start.at(I8, first * f.upcoming_size + line))
         left = Variable(reduce(or_, [cells.at(I64, row).load(I64) for row in rows]))
         with k.repeat(lambda: left.value.differs(0)):
             bits = left.value

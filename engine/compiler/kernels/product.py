@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from engine.compiler.kernels import matmul, native
 from engine.compiler.kernels.call import Call, address_table
-from engine.compiler.kernels.layout import Layout
+from engine.compiler.kernels.layout import ZERO, Layout
 from engine.compiler.kernels.moves import first_steps, inside, strides
 from engine.compiler.passes.program import Given, Product, Slots, Statement, round_up, varies
 
@@ -33,6 +33,7 @@ class _Problem:
     depth_per_row: int = 0
     may_be_sparse: bool = False
     b_is_finite: bool = False
+    upcoming: tuple[int, int] = (ZERO, 0)
 
 
 def lower_product(layout: Layout, product: Product) -> list[Call]:
@@ -60,6 +61,7 @@ def lower_product(layout: Layout, product: Product) -> list[Call]:
 
 def _problem(layout: Layout, left: Slots, right: Slots, out: Slots) -> _Problem:
     a, b, c = map(layout.by_row, (left, right, out))
+    owner = layout.program.owner(int(left[0, 0]))
     if not varies(left) and not varies(right):
         return _Problem(a, b, c)
     if varies(out) and varies(right):
@@ -67,10 +69,10 @@ def _problem(layout: Layout, left: Slots, right: Slots, out: Slots) -> _Problem:
     if varies(out):
         a, c = (x.transpose(0, 2, 1).reshape(-1, x.shape[1]) for x in (a, c))
         p = _Problem(a, b, c, rows_per_row=int(len(left) == 1))
+        p.upcoming = layout.upcoming.get(owner, p.upcoming)
     else:  # the sum runs over the rows too
         a = a.transpose(0, 2, 1).reshape(len(a), -1)
         p = _Problem(a, b.transpose(2, 0, 1).reshape(-1, b.shape[1]), c, depth_per_row=len(right))
-    owner = layout.program.owner(int(left[0, 0]))
     p.may_be_sparse = isinstance(owner, Given)  # the caller's data
     p.b_is_finite = layout.finite.issuperset(layout.program.owners([right]))
     return p
@@ -124,7 +126,7 @@ def _block_shape(rows: int, vectors: int, skipping: bool) -> tuple[int, int]:
         height, width = shape
         step = max(height * width, height + width, 8) + (height + width) / 4
         if skipping:  # the more rows a block has, the fewer steps are zero in all of them
-            step = (step + 4) * (1 + height / 10)
+            step = (step + 6) * (1 + height / 10)
         return -(-rows // height) * -(-vectors // width) * step
 
     shapes = product_of(range(1, min(rows, 8) + 1), range(1, min(vectors, 8) + 1))
@@ -145,7 +147,7 @@ def _kernels(layout: Layout, p: _Problem, user: User | None) -> list[Call]:
         a=p.a[0, 0], b=p.b[0, 0], c=p.c[0, 0], vectors=vectors,
         a_down=a_down, a_across=a_across, b_down=b_down, c_down=c_down,
         bits=layout.cells(bits_down * -(-depth // matmul.WORD)) if skipping else 0,
-        bits_down=bits_down,
+        bits_down=bits_down, upcoming=p.upcoming[0], upcoming_size=p.upcoming[1],
         rows=rows, rows_per_row=p.rows_per_row,
         rows_skipped=0 if p.rows_per_row else -rows,
         depth=depth, depth_per_row=p.depth_per_row,

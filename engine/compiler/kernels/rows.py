@@ -28,7 +28,6 @@ READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 # A job's cells: a pointer to the next row, which threads may share; the end; how many rows to
 # claim at once; and, a cache line further on, room for that next row.
 COUNTER, STOP, BITE, NEXT_ROW = 0, 1, 2, 8
-_AHEAD = 4  # rows. Shuffled rows come from main memory, and nothing else can foresee which.
 
 
 def _width(layout: Layout, count: int) -> int:
@@ -42,12 +41,12 @@ def _load(dtype: np.dtype[Any], real: Type, height: int, width: int) -> Source:
     k = Kernel()
     array = k.cell(k.argument())
     data, row_bytes = array.load(POINTER), array.at(I64, 1).load(I64)
-    out, (out_down, out_across, first, stop) = k.place(real), k.arguments(4)
+    out, (out_down, out_across, first, stop, upcoming) = k.place(real), k.arguments(5)
     element = real_type(dtype) if dtype.kind == "f" else kind(f"i{8 * dtype.itemsize}", 1)
     cursor, order = k.cell(CURSOR).load(I64), k.cell(ORDER).load(I64)
 
-    def find(row: Register) -> Register:
-        index = Variable(cursor + k.least(row, k.rows - 1))
+    def find(row: Register, later: Any = 0) -> Register:
+        index = Variable(cursor + later + k.least(row, k.rows - 1))
         with k.when(order.differs(0)):
             index.value = order.to(POINTER).at(I64, index.value).load(I64)
         return data.at(I8, index.value * row_bytes)
@@ -55,11 +54,10 @@ def _load(dtype: np.dtype[Any], real: Type, height: int, width: int) -> Source:
     seen = FiniteCheck(k, real.times(height if height > 1 else width))
     with k.loop(k.rows, height) as top:
         sources = [find(top + i) for i in range(height)]
-        later = find(top + _AHEAD) if height == 1 < width else None
+        with k.when(upcoming.differs(0)):
+            k.cell(upcoming + top).store(find(top, k.rows).at(element, first))
         with k.loop(stop, width, first) as start:
             column = k.least(start, stop - width)  # the last block overlaps the one before
-            if later is not None:
-                k.prefetch(later.at(element, column))
             block = [source.at(element, column).load(element.times(width)) for source in sources]
             block = [x.to(real, dtype.kind == "i") for x in block]
             for i, x in enumerate(transposed(block) if height > 1 else block):
@@ -79,7 +77,13 @@ def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any], first: 
     across, down = first_steps(by_row)
     height = layout.row_lanes if across > 1 else 1
     kernel = _load(dtype, layout.real, height, _width(layout, given.size))
-    return Call(kernel, [array, by_row[0, 0] - first, down, across, first, first + given.size])
+    upcoming = 0
+    if given.role == "columns":
+        upcoming = layout.cells(layout.tile)
+        layout.upcoming[given] = upcoming, dtype.itemsize
+    return Call(
+        kernel, [array, by_row[0, 0] - first, down, across, first, first + given.size, upcoming]
+    )
 
 
 @cache

@@ -29,6 +29,7 @@ _AWAY, _IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(6)
 _WORKSPACE, _ROWS, _CODE, _SERVED = 1, 2, 3, 16  # words of a mailbox after its state
 _BOX = 32  # words
 _SHIFT = 600  # jobs, after which a worker checks that it is of use
+_TICKS = 0.02  # seconds. Other threads' times are counted only every few milliseconds.
 _SPINS = 60_000  # between offers of the core to other threads
 _PATIENCE = 150  # offers before a worker goes to sleep
 
@@ -174,16 +175,25 @@ def run_on_each(linked: Linked, workspaces: Sequence[int]) -> None:
 _alarms: dict[int, threading.Event] = {}
 
 
-def _serve(server: Linked, box: int, alarm: threading.Event) -> None:
-    rest = 0.0
-    while alarm.wait():
-        began, ours, mine = time.perf_counter(), time.process_time(), time.thread_time()
+def _is_crowded(server: Linked, box: int) -> bool | None:
+    """Serve for a while, and say whether others want these cores. None if the jobs ran out."""
+    began, ours, mine = time.perf_counter(), time.process_time(), time.thread_time()
+    while True:
         server.releasing(_boxes.ctypes.data + 8 * box, server.table, 0)
         wall = time.perf_counter() - began
         if _boxes[box + _SERVED] < _SHIFT:
+            return None
+        if wall > _TICKS:
+            return time.thread_time() - mine < 0.8 * wall or time.process_time() - ours < 1.6 * wall
+
+
+def _serve(server: Linked, box: int, alarm: threading.Event) -> None:
+    rest = 0.0
+    while alarm.wait():
+        crowded = _is_crowded(server, box)
+        if crowded is None:
             alarm.clear()
-        elif time.thread_time() - mine < 0.8 * wall or time.process_time() - ours < 1.6 * wall:
-            # Others want these cores. The caller would wait whenever a job lost its core midway.
+        elif crowded:  # the caller would wait whenever a job lost its core midway
             time.sleep(rest)
             rest = min(4 * rest + 0.05, 1.0)
         else:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,19 @@ LEAST_JOB = 5000  # cycles that a job must take to repay handing it to another c
 LEAST_SUM = 48  # partial results for each thread, below which the caller adds them all up
 REMOTE = 12  # how much dearer a partial result from another core is than an input from memory
 ROWS, DEPTH, COLUMNS = range(3)
+
+
+class Team(NamedTuple):
+    """How many threads share a call, and whether the weights stay with them between calls.
+
+    Weights that do not are fetched from their stores, where a thread's share should be one stretch.
+    """
+
+    threads: int
+    keeps_weights: bool = False
+
+
+ALONE = Team(1)
 
 
 @dataclass
@@ -46,11 +59,11 @@ def useful_threads(work: Sequence[Item], rows: int, lanes: int) -> int:
     return max(1, int(max(cycles, default=0) // LEAST_JOB))
 
 
-def divide(graph: Graph, work: Sequence[Item], threads: int) -> list[Job]:
+def divide(graph: Graph, work: Sequence[Item], team: Team) -> list[Job]:
     """Return `work` with some items cut into a piece for each thread."""
-    if threads == 1:
+    if team.threads == 1:
         return [(NOBODY, item) for item in work]
-    return list(_Divider(graph, work, threads).jobs())
+    return list(_Divider(graph, work, team).jobs())
 
 
 def _effort(block: Block) -> int:
@@ -58,8 +71,8 @@ def _effort(block: Block) -> int:
 
 
 class _Divider:
-    def __init__(self, graph: Graph, work: Sequence[Item], threads: int) -> None:
-        self.graph, self.work, self.threads = graph, work, threads
+    def __init__(self, graph: Graph, work: Sequence[Item], team: Team) -> None:
+        self.graph, self.work, self.team = graph, work, team
         self.maker = np.full(len(graph.op), NOBODY)  # the thread of each node
         self.large = max(_effort(item) for item in work if isinstance(item, Block)) / 4
         self.cuts: dict[tuple[int, ...], tuple[int, list[Any]]] = {}
@@ -98,10 +111,11 @@ class _Divider:
             return DEPTH, shares
         if shares := self._as_made(makers.max(axis=1), 1):
             return ROWS, shares
-        threads = self.threads if _effort(block) >= self.large else 1
+        threads = self.team.threads if _effort(block) >= self.large else 1
         if rows > max(depth, columns):
             return ROWS, cut(rows, threads)
-        if columns * REMOTE * threads >= 2 * depth and len(cut(columns, threads)) == threads:
+        wide = columns * REMOTE * threads >= 2 * depth and len(cut(columns, threads)) == threads
+        if wide and (self.team.keeps_weights or len(cut(depth, threads)) < threads):
             return COLUMNS, cut(columns, threads)
         return DEPTH, cut(depth, threads)
 

@@ -24,7 +24,7 @@ from engine.compiler.kernels.loops import lower_maps
 from engine.compiler.one_call import OneCall
 from engine.compiler.passes import printer
 from engine.compiler.passes.align import align
-from engine.compiler.passes.divide import divide
+from engine.compiler.passes.divide import ALONE, divide
 from engine.compiler.passes.graph import Graph, Kind
 from engine.compiler.passes.outline import outline
 from engine.compiler.passes.pool import pool
@@ -63,7 +63,7 @@ def test_simplify_sees_a_chain_of_sums_as_a_dot_product():
 def test_reroll_makes_one_statement_of_a_large_family():
     traced = trace(lambda h, b: h + b, np.ones(128), np.ones(128)).traced
     h, b, loop = reroll(
-        traced, False, divide(traced.graph, outline(traced, False), 1)
+        traced, False, divide(traced.graph, outline(traced, False), ALONE)
     ).program.statements
     assert isinstance(h, Given) and isinstance(b, Given)
     assert (loop.op, loop.size) == (ops.ADD, 128)
