@@ -1,5 +1,6 @@
 """The backward pass as a pure function: it returns gradients and leaves every `.grad` alone."""
 
+import heapq
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
@@ -7,6 +8,12 @@ from typing import Any
 from engine import ops, tracing
 from engine.backward import topological
 from engine.value import Constant, Value, result
+
+TOGETHER = 8
+
+Totals = dict[
+    Any, tuple[Any, Any]
+]  # each node's gradient, and the condition under which it has one
 
 
 def shares(node: Value, g: Any, symbolic: bool = False) -> Iterator[tuple[int, Any, Any]]:
@@ -45,27 +52,33 @@ def sweep(root: Any, inputs: Sequence[Value], symbolic: bool = False) -> list[An
 
 
 def sweeps(roots: Sequence[Any], inputs: Sequence[Value], symbolic: bool) -> list[list[Any]]:
-    """Return the slopes of each root, in time that grows only with that root's own graph."""
-    wanted = set(inputs)
-    slopes = []
-    for root in roots:
-        totals = _totals(root, wanted, symbolic) if isinstance(root, Value) else {}
-        slopes.append([_masked(*totals[x]) if x in totals else 0.0 for x in inputs])
+    """Return the slopes of each root, in time that grows only with that root's own graph.
+
+    A few sweeps go along together. Compiled, each then fills the time that the others wait.
+    """
+    wanted, slopes = set(inputs), []
+    for start in range(0, len(roots), TOGETHER):
+        totals: list[Totals] = [{root: (1.0, True)} for root in roots[start : start + TOGETHER]]
+        runs = [_steps(own, wanted, symbolic) for own in totals]
+        for _ in heapq.merge(*runs, reverse=True):
+            pass
+        slopes += [[_masked(*own[x]) if x in own else 0.0 for x in inputs] for own in totals]
     return slopes
 
 
-def _totals(root: Value, wanted: set[Value], symbolic: bool) -> dict[Value, tuple[Any, Any]]:
-    """Map each node to its gradient and the condition under which it has one."""
+def _steps(totals: Totals, wanted: set[Value], symbolic: bool) -> Iterator[int]:
+    """Fill in `totals` from the root that it holds. Yield each node's birth before its turn."""
+    (root,) = totals
     between: dict[Value, None] = {}
-    for node in topological(root) if root.op is not None else ():
+    for node in topological(root) if getattr(root, "op", None) is not None else ():
         for parent in node.parents:
             if parent in between or parent in wanted:
                 between[node] = None
                 break
-    totals: dict[Value, tuple[Any, Any]] = {root: (1.0, True)}
     for node in reversed(between):
         if node not in totals:
             continue
+        yield node._born
         g, reached = totals[node]
         parents = node.parents
         for position, share, chosen in shares(node, g, symbolic):
@@ -73,7 +86,6 @@ def _totals(root: Value, wanted: set[Value], symbolic: bool) -> dict[Value, tupl
             if parent in between or parent in wanted:
                 arrival = (share, _both(reached, chosen))
                 totals[parent] = _merge(totals[parent], arrival) if parent in totals else arrival
-    return totals
 
 
 def _both(*conditions: Any) -> Any:

@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 from engine import tracing
 from engine.compiler.arguments import NUMBER, array_signature, flatten
 from engine.compiler.kernels.threads import get_threads
-from engine.compiler.many_rows import ManyRows
+from engine.compiler.many_rows import plan_for_rows
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
 from engine.compiler.passes import printer
-from engine.compiler.passes.divide import Team
-from engine.compiler.row_plan import LARGEST_TILE, readable_type, tile_size
 from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
 from engine.compiler.traces import Key, Trace
 from engine.derivatives import nesting
@@ -71,16 +69,7 @@ class Jit:
             chunks: list[Any] = []
             trace = self.trace(row_signatures(columns), kwargs, chunks)
             if not trace.unsettled or count == 1:
-                masked = not (mean and trace.outputs.seeded.size == 1)
-                cores = get_threads()
-                by_tiles = count > LARGEST_TILE and not trace.outputs.seeded.size
-                passes = trace.passes(
-                    True, masked, min(count, LARGEST_TILE), Team(1 if by_tiles else cores)
-                )
-                tile = tile_size(passes, trace.dtype, max(count, 1))
-                dtypes = tuple(map(readable_type, columns))
-                plan = trace.plan(ManyRows, passes, tile, dtypes, cores)
-                return plan(columns, chunks, mean)
+                return plan_for_rows(trace, columns, mean)(columns, chunks, mean)
         # Rows of different lengths, or of Values: each is a call of its own.
         rows = zip(*(np.asarray(x) if hasattr(x, "__array__") else x for x in args), strict=True)
         return (average if mean else stack)([self(*row, **kwargs) for row in rows])
@@ -214,10 +203,16 @@ def row_signatures(columns: list[NDArray[Any]]) -> tuple[Any, ...]:
 
 
 def _numeric(args: tuple[Any, ...]) -> list[NDArray[Any]] | None:
-    if any(isinstance(x, np.ma.MaskedArray) for x in args):
-        return None
-    try:
-        columns = [np.asarray(x) for x in args]
-    except ValueError:  # rows of different lengths
-        return None
-    return columns if all(column.dtype.kind in "fiub" for column in columns) else None
+    columns = []
+    for x in args:
+        if type(x) is not np.ndarray:
+            if isinstance(x, np.ma.MaskedArray):
+                return None
+            try:
+                x = np.asarray(x)
+            except ValueError:  # rows of different lengths
+                return None
+        if x.dtype.kind not in "fiub":
+            return None
+        columns.append(x)
+    return columns

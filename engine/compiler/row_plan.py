@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.compiler.kernels import native, rows
+from engine.compiler.kernels.call import address_of
 from engine.compiler.kernels.tasks import Task
 from engine.compiler.one_call import TracePlan
 from engine.compiler.passes.program import NOBODY, Given, round_up
@@ -45,8 +46,9 @@ def readable_type(column: NDArray[Any]) -> np.dtype[Any]:
 
 def is_readable(column: NDArray[Any]) -> bool:
     """Say whether compiled code can read an array where it is."""
-    flags = column[:1].flags
-    return column.dtype in rows.READABLE and flags.c_contiguous and column.flags.aligned
+    flags = column.flags
+    in_order = flags.c_contiguous or column[:1].flags.c_contiguous
+    return in_order and flags.aligned and column.dtype in rows.READABLE
 
 
 def readable(column: NDArray[Any]) -> NDArray[Any]:
@@ -121,5 +123,5 @@ class RowPlan(TracePlan):
     def point(workspace: Workspace, cells: list[int], arrays: Sequence[NDArray[Any]]) -> None:
         """Tell a workspace where some arrays are."""
         for cell, array in zip(cells, arrays, strict=False):
-            workspace.cells[cell] = array.ctypes.data
+            workspace.cells[cell] = address_of(array)
             workspace.cells[cell + 1] = array.strides[0]

@@ -71,6 +71,7 @@ class Trace:
         self.dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(float)
         self._outlines: dict[bool, list[Item]] = {}
         self.passes_made: dict[tuple[bool, bool, Team], Passes] = {}
+        self.choices: dict[Hashable, Any] = {}  # which plan suits which rows
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
         self.tracing_seconds = time.perf_counter() - started
         self.compiling_seconds = 0.0

@@ -14,12 +14,18 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine.compiler.kernels import native
 from engine.compiler.kernels.builder import I32, I64, POINTER, VOID, Code, Register, Source, Type
 
 _SIGNATURE = (None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 RELEASING, HOLDING = ctypes.CFUNCTYPE(*_SIGNATURE), ctypes.PYFUNCTYPE(*_SIGNATURE)  # the GIL
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """Return `array.ctypes.data`, several times sooner: it is the first field of NumPy's struct."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +145,7 @@ class Linked:
                     words += [self.functions[x.source].address, table_of[x]]
                 elif isinstance(x, np.ndarray):
                     self._arrays.append(x)
-                    words.append(x.ctypes.data)
+                    words.append(address_of(x))
                 else:
                     words.append(x)
         self._words[:-1] = words

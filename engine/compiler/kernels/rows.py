@@ -24,7 +24,7 @@ from engine.compiler.kernels.layout import CURSOR, NONFINITE, ORDER, Layout, rea
 from engine.compiler.kernels.moves import first_steps, transposed
 from engine.compiler.passes.program import ROWS, Given, Slots
 
-READABLE = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
+READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 # A job's cells: a pointer to the next row, which threads may share; the end; how many rows to
 # claim at once; and, a cache line further on, room for that next row.
 COUNTER, STOP, BITE, NEXT_ROW = 0, 1, 2, 8

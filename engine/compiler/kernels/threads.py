@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from engine.compiler.kernels.builder import I8, I32, I64, POINTER, Register, Source, Variable
-from engine.compiler.kernels.call import Call, Kernel, Linked, sequence
+from engine.compiler.kernels.call import Call, Kernel, Linked, address_of, sequence
 from engine.storage import aligned_zeros
 
 MOST_THREADS = 32
@@ -168,8 +168,8 @@ def run_on_each(linked: Linked, workspaces: Sequence[int]) -> None:
     jobs = [
         x for address in workspaces for x in (linked.code, linked.table, address - workspaces[0])
     ]
-    table = np.array([_boxes.ctypes.data, 1, len(workspaces), *jobs], np.int64)
-    _fork().releasing(workspaces[0], table.ctypes.data, 0)
+    table = np.array([address_of(_boxes), 1, len(workspaces), *jobs], np.int64)
+    _fork().releasing(workspaces[0], address_of(table), 0)
 
 
 _alarms: dict[int, threading.Event] = {}
@@ -179,7 +179,7 @@ def _is_crowded(server: Linked, box: int) -> bool | None:
     """Serve for a while, and say whether others want these cores. None if the jobs ran out."""
     began, ours, mine = time.perf_counter(), time.process_time(), time.thread_time()
     while True:
-        server.releasing(_boxes.ctypes.data + 8 * box, server.table, 0)
+        server.releasing(address_of(_boxes) + 8 * box, server.table, 0)
         wall = time.perf_counter() - began
         if _boxes[box + _SERVED] < _SHIFT:
             return None
