@@ -9,7 +9,7 @@ from engine import ops, tracing
 from engine.backward import topological
 from engine.value import Constant, Value, result
 
-TOGETHER = 8
+TOGETHER = 4
 
 Totals = dict[
     Any, tuple[Any, Any]

@@ -14,6 +14,7 @@ from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout, real_type
 from engine.compiler.kernels.loops import lower_maps
 from engine.compiler.kernels.moves import Memory, Mover
 from engine.compiler.kernels.product import lower_product
+from engine.compiler.kernels.steps import lower_repeat
 from engine.compiler.kernels.sums import lower_across, lower_reduce
 from engine.compiler.kernels.tables import lower_put, lower_take
 from engine.compiler.kernels.tasks import Task
@@ -30,8 +31,9 @@ from engine.compiler.passes.program import (
     Statement,
     Take,
 )
+from engine.compiler.passes.repeats import Repeat
 from engine.compiler.passes.reroll import reroll
-from engine.compiler.passes.schedule import Group, schedule
+from engine.compiler.passes.schedule import Group, reads, schedule
 from engine.compiler.passes.simplify import Simplified
 from engine.ops import position
 from engine.storage import Places, aligned_zeros
@@ -75,7 +77,7 @@ class Passes:
 
         kept = set(program.owners([self.outputs, *self.gradients.values()]))
         for group in self.forward + self.backward:
-            kept |= {needed for s in group for needed in s.needs}.difference(group)
+            kept |= reads(program, group)
         self.copies = [s for s in forward if isinstance(s, Given) and s.role == "columns"]
         spare = self._copied_whole() - kept
         self.stored = [
@@ -128,10 +130,11 @@ class Plan:
         for group in groups:
             layout.work_for(group[0].thread)
             calls = _lower(layout, group)
-            reads = {needed for s in group for needed in s.needs} if self.passes.threads > 1 else ()
-            tasks.append(
-                Task(group[0].thread, calls, reads, [*group, *layout.used_up.get(group[0], ())])
-            )
+            task = Task(group[0].thread, calls)
+            if self.passes.threads > 1:
+                changed = layout.used_up.get(group[0], ())
+                task = task._replace(reads=reads(layout.program, group), writes=[*group, *changed])
+            tasks.append(task)
         return tasks
 
     def transfer(self, field: str, outward: bool = False) -> list[Task]:
@@ -186,6 +189,8 @@ class Plan:
 
 def _lower(layout: Layout, group: Any) -> list[Call]:
     first = group[0]
+    if isinstance(group, Repeat):
+        return lower_repeat(layout, group)
     if isinstance(first, Map):
         return [lower_maps(layout, group)]
     if isinstance(first, Reduce):

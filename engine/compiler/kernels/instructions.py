@@ -11,8 +11,30 @@ from engine.compiler.kernels.vector_math import libm
 from engine.compiler.passes.graph import DIFFERENCE
 from engine.op import Op
 
+
+class _Negated(Register):
+    """-x. Products pass the sign on and sums absorb it, so it mostly costs no instruction."""
+
+    __slots__ = ("positive",)
+
+    def __init__(self, x: Register) -> None:
+        super().__init__(x.code, x.type, (-x).name)
+        self.positive = x
+
+
+def _negate(x: Register) -> Register:
+    return x.positive if isinstance(x, _Negated) else _Negated(x)
+
+
+def _multiply(x: Register, y: Register) -> Register:
+    if isinstance(x, _Negated):
+        return _negate(_multiply(y, x.positive))
+    return _negate(x * y.positive) if isinstance(y, _Negated) else x * y
+
+
 _LOWERING: dict[Op, Callable[..., Register]] = {
-    ops.NEG: lambda x: -x,
+    ops.NEG: _negate,
+    ops.MUL: _multiply,
     DIFFERENCE: Register.unfused_minus,
     ops.DIV: lambda x, y: x / y,
     ops.POW: partial(libm, "pow"),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,8 @@ from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.passes.program import Map, Operand, Slots, round_up, single, varies
-from engine.compiler.passes.repeats import Repeat
+from engine.compiler.passes.repeats import ROUND
 
-WIDE = 2  # vectors of rows at a time, in code that is compiled once and run many times
-_ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}  # LLVM can simplify with these, so they stay in the code
 SHORT_LINE = 32  # shorter code takes its addresses as arguments, so other programs can share it
 
 
@@ -58,7 +57,7 @@ def _body(
         inputs: list[Register | float] = []
         for operand in statement.operands:
             if isinstance(operand, float):
-                if not read_literals or operand in _ROUND or statement.op is ops.POWER:
+                if not read_literals or operand in ROUND or statement.op is ops.POWER:
                     inputs.append(operand)
                     continue
                 operand = operand.hex()
@@ -79,7 +78,7 @@ def _load(pointer: Register, type: Type, varying: bool, row: Any) -> Register:
 
 
 def _line(k: Kernel, layout: Layout, group: Sequence[Map]) -> None:
-    shared = isinstance(group, Repeat) or len(group) < SHORT_LINE
+    shared = len(group) < SHORT_LINE
 
     def emit(type: Type, first_row: Register) -> None:
         def pointer(slot: int) -> Register:
@@ -96,13 +95,21 @@ def _line(k: Kernel, layout: Layout, group: Sequence[Map]) -> None:
 
         _body(k, layout, group, type, read, lambda statement: pointer(statement.start), shared)
 
-    if layout.along_rows(group[0].varies):
-        # Each step waits for the one before, so two vectors of rows take little longer than one.
-        lanes = math.gcd(layout.tile, layout.row_lanes * (WIDE if isinstance(group, Repeat) else 1))
-        with k.loop(k.rows, lanes) as row:
-            emit(layout.real.times(lanes), k.workspace.at(layout.real, row))
-    else:
-        emit(layout.real, k.workspace)
+    with each_row(k, layout, group[0].varies) as (type, first_row):
+        emit(type, first_row)
+
+
+@contextmanager
+def each_row(
+    k: Kernel, layout: Layout, varying: bool, vectors: int = 1
+) -> Iterator[tuple[Type, Register]]:
+    """Loop over the rows, if they matter. Give the type that holds some, and where they start."""
+    if not layout.along_rows(varying):
+        yield layout.real, k.workspace
+        return
+    lanes = math.gcd(layout.tile, layout.row_lanes * vectors)
+    with k.loop(k.rows, lanes) as row:
+        yield layout.real.times(lanes), k.workspace.at(layout.real, row)
 
 
 def pointers(k: Kernel, real: Type, addresses: Any) -> Callable[[Register], Register]:

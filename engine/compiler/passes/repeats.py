@@ -1,59 +1,129 @@
-"""Cuts straight-line code where it repeats itself, as the steps of a simulation do.
+"""Finds where straight-line code repeats itself, as the steps of a simulation do.
 
 x1 = x0 + h*f(x0);  x2 = x1 + h*f(x1);  ...  x100 = x99 + h*f(x99)     before
-100 calls of one kernel, each with its own addresses                   after
+x = x0;  100 times: x = x + h*f(x)                                     after
 
-LLVM then compiles one step instead of a hundred, and the code stays in the processor's cache.
+LLVM then compiles one step instead of a hundred, and what a step hands on stays in registers.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
 
-from engine.compiler.passes.program import Statement
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from engine import ops
+from engine.compiler.passes.program import ROWS, Statement
 
 LONGEST_LINE = 500  # LLVM's time grows faster than a block's length
-SHORTEST_REPEAT = 250
+LONGEST_STEP = 1000  # a longer one is cut into lines, and hands everything on through memory
 LONGEST_PERIOD = 20_000
-LEAST_REPEATS = 3
+LEAST_STEPS = 3
+ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}  # LLVM can simplify with these, so they stay in the code
 _PROBE = 24
+_NEAR = 32  # statements, within which twins must read alike
+_LETTERS = 1_000_000  # fewer than Unicode has
 
 
-class Repeat(list[Statement]):
-    """Statements that have many twins. Their code must not depend on where their numbers are."""
+class Source(NamedTuple):
+    """Where one operand of a statement comes from, in each step."""
+
+    operands: Sequence[Any]  # by step: slots or literals
+    maker: int | None = None  # the statement of a step that has it in a register, if one does
+    carried: bool = False  # whether that is the step before. The first then reads its slot.
+
+
+class Repeat(list[Any]):
+    """Steps of `period` statements, alike but for where their numbers are."""
+
+    def __init__(self, statements: list[Any], period: int, reaches: list[Any]) -> None:
+        """For each statement and operand, `reaches` says how far back it was made."""
+        super().__init__(statements)
+        self.period, self.steps = period, len(statements) // period
+        self.piece = period if period <= LONGEST_STEP else LONGEST_LINE
+        self.reads: set[int] = set()  # the slots that must be in memory
+        self.sources: list[list[Source]] = []
+        for place in range(period):
+            operands = zip(*[s.operands for s in self[place::period]], strict=True)
+            columns = zip(operands, zip(*reaches[place::period], strict=True), strict=True)
+            self.sources.append([self._source(place, *column) for column in columns])
+
+    def _source(self, place: int, operands: Sequence[Any], reaches: Sequence[int]) -> Source:
+        if type(operands[0]) is float:
+            return Source(operands)
+        first, reach = reaches[0], reaches[-1]
+        if reaches[1:].count(reach) == self.steps - 1:
+            if first == reach <= place % self.piece:
+                return Source(operands, place - reach)
+            if self.piece == self.period and first > place < reach <= place + self.period:
+                self.reads.add(operands[0])
+                return Source(operands, place - reach + self.period, carried=True)
+        self.reads.update(operands)
+        return Source(operands)
 
 
 def cut_line(line: list[Any]) -> Iterator[list[Statement]]:
     """Yield the pieces of a line of scalar statements, in order."""
-    letters: dict[Any, str] = {}
-    text = "".join([letters.setdefault(s.op, chr(len(letters))) for s in line])
+    # A short repeat may be part of a longer step, which would be lost if it were cut out.
+    least = min(max(len(line) // 4, 200), 1000)
+    for start in range(0, len(line), _LETTERS):
+        yield from _cut(line[start : start + _LETTERS], least)
+
+
+def _cut(line: list[Any], least: int) -> Iterator[list[Statement]]:
+    text, reaches = _spelled(line) if len(line) >= least else ("", [])
     done = at = 0
     while at < len(text):
-        period = _period(text, at)
+        period = _period(text, at, least)
         if not period:
             at += _PROBE
             continue
-        yield from _pieces(line[done:at], list)
-        unit = text[at : at + period * -(-SHORTEST_REPEAT // period)]
-        while text.startswith(unit, at):
-            yield from _pieces(line[at : at + len(unit)], Repeat)
-            at += len(unit)
+        while at > done and text[at - 1] == text[at - 1 + period]:
+            at -= 1
+        start, step = at, text[at : at + period]
+        while text.startswith(step, at):
+            at += period
+        yield from _pieces(line[done:start])
+        yield Repeat(line[start:at], period, reaches[start:at])
         done = at
-    yield from _pieces(line[done:], list)
+    yield from _pieces(line[done:])
 
 
-def _period(text: str, at: int) -> int:
-    """Return the shortest stretch from `at` that comes several times in a row, or 0."""
+def _spelled(line: list[Any]) -> tuple[str, list[Any]]:
+    """Return a letter for the form of each statement, and how far back its operands were made."""
+    letters: dict[Any, str] = {}
+    made: dict[int, int] = {}
+    text, reaches = [], []
+    for index, s in enumerate(line):
+        form, reach = [s.op], []
+        for x in s.operands:
+            if type(x) is float:
+                form.append(x.hex() if x in ROUND or s.op is ops.POWER else "")
+                reach.append(0)
+            else:
+                back = index - made.get(x, -ROWS)
+                form.append(back if back <= _NEAR else -(x >= ROWS))
+                reach.append(back)
+        made[s.start] = index
+        key = tuple(form)
+        text.append(letters.get(key) or letters.setdefault(key, chr(len(letters))))
+        reaches.append(tuple(reach))
+    return "".join(text), reaches
+
+
+def _period(text: str, at: int, least: int) -> int:
+    """Return the shortest stretch from `at` that repeats for at least `least` letters, or 0."""
     probe, found = text[at : at + _PROBE], at
     for _ in range(64):
         found = text.find(probe, found + 1, at + LONGEST_PERIOD)
         if found < 0:
             break
-        more = (LEAST_REPEATS - 1) * max(found - at, 2 * SHORTEST_REPEAT)
+        period = found - at
+        more = max((LEAST_STEPS - 1) * period, least - period)
         if text.startswith(text[at : at + more], found):
-            return found - at
+            return period
     return 0
 
 
-def _pieces(line: list[Statement], kind: type[list[Statement]]) -> Iterator[list[Statement]]:
+def _pieces(line: list[Statement]) -> Iterator[list[Statement]]:
     for start in range(0, len(line), LONGEST_LINE):
-        yield kind(line[start : start + LONGEST_LINE])
+        yield line[start : start + LONGEST_LINE]

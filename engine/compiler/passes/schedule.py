@@ -7,15 +7,14 @@ Scalar statements are loops of one, so the same pass strings them into straight-
 """
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
-from engine import ops
+from engine.compiler.passes.lines import recomputing, tighten
 from engine.compiler.passes.program import Given, Map, Program, Statement, is_all_of
-from engine.compiler.passes.repeats import cut_line
+from engine.compiler.passes.repeats import Repeat, cut_line
 
-_CHEAP = {ops.ADD, ops.SUB, ops.MUL, ops.NEG}
 LONGEST_LOOP = 48  # a longer one has more pointers than there are registers
 
 Group = list[Statement]
@@ -39,25 +38,21 @@ def schedule(program: Program, statements: Sequence[Statement]) -> list[Group]:
             groups.append([])
         groups[chosen].append(statement)
         group_of[statement] = chosen
-    pieces = [piece for g in groups for piece in (cut_line(g) if is_line(g) else [g])]
-    return [_recomputing(piece) if is_line(piece) else piece for piece in pieces]
+    cut = (cut_line(recomputing(tighten(g))) if is_line(g) else [g] for g in groups)
+    return list(chain.from_iterable(cut))
 
 
-def _recomputing(line: Any) -> Group:
-    """Compute again what one cheap op makes of numbers that a line reads anyway, to save memory."""
-    made = set(line)
-    read = {needed for statement in line for needed in statement.needs} - made
-    cheap = {s for s in read if isinstance(s, Map) and s.op in _CHEAP and s.size == 1}
-    again = {s for s in cheap if s.varies == line[0].varies and read.issuperset(s.needs)}
-    again = {s for s in again if again.isdisjoint(s.needs)}
-    result = type(line)()
-    for statement in line:
+def reads(program: Program, group: Group) -> set[Statement]:
+    """Return the statements whose results a group takes from memory."""
+    if isinstance(group, Repeat):
+        return set(map(program.owner, group.reads))
+    found, made = set(), set()
+    for statement in group:
         for needed in statement.needs:
-            if needed in again and needed not in made:
-                made.add(needed)
-                result.append(needed)
-        result.append(statement)
-    return result  # type: ignore[no-any-return]
+            if needed not in made:
+                found.add(needed)
+        made.add(statement)
+    return found
 
 
 def is_line(group: Group) -> bool:

@@ -20,8 +20,6 @@ from engine import (
     tanh,
     values,
 )
-from engine.compiler.kernels.loops import lower_maps
-from engine.compiler.one_call import OneCall
 from engine.compiler.passes import printer
 from engine.compiler.passes.align import align
 from engine.compiler.passes.divide import ALONE, divide
@@ -122,10 +120,11 @@ def test_repeats_compiles_the_steps_of_a_simulation_once():
             x = x + (0.01 + step / 1e6) * tanh(x)
         return x
 
-    plan = OneCall(trace(simulate, 0.5), cores=1)
-    repeats = [group for group in plan.passes.forward if isinstance(group, Repeat)]
-    assert sum(map(len, repeats)) > 2500 and len(repeats) > 5
-    assert len({lower_maps(plan.layout, group).source for group in repeats}) == 1
+    groups = trace(simulate, 0.5).passes(batched=False, masked=False).forward
+    (repeat,) = (group for group in groups if isinstance(group, Repeat))
+    assert repeat.period == 3 and repeat.steps >= 998
+    assert len(repeat.reads) <= 2  # the state stays in a register
+    assert jit(simulate)(0.5) == pytest.approx(simulate(0.5), rel=1e-12)
 
 
 SIGNED_ZEROS = {

@@ -1,0 +1,112 @@
+"""Lowers a Repeat to a loop over its steps. A table says where each step's numbers are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from engine import ops
+from engine.compiler.kernels.builder import I64, Register, Variable
+from engine.compiler.kernels.call import Call, Kernel
+from engine.compiler.kernels.instructions import as_number, instruction
+from engine.compiler.kernels.layout import Layout
+from engine.compiler.kernels.loops import each_row
+from engine.compiler.passes.program import varies
+from engine.compiler.passes.repeats import ROUND, Repeat, Source
+
+NARROW = 250  # statements. A shorter step mostly waits for itself, so two vectors of rows share it.
+
+
+def lower_repeat(layout: Layout, repeat: Repeat) -> list[Call]:
+    """Return the calls for a Repeat: one, unless its step is cut into pieces."""
+    places, unwanted = range(repeat.period), layout.allocate(layout.tile)
+    pieces = [
+        _Piece(layout, repeat, places[start : start + repeat.piece], unwanted)
+        for start in places[:: repeat.piece]
+    ]
+    if len(pieces) == 1:
+        return [pieces[0].call(0, repeat.steps)]
+    return [piece.call(step, step + 1) for step in range(repeat.steps) for piece in pieces]
+
+
+class _Piece:
+    """The kernel for some of a step's statements."""
+
+    def __init__(self, layout: Layout, repeat: Repeat, places: range, unwanted: int) -> None:
+        self.layout, self.repeat, self.unwanted = layout, repeat, unwanted
+        self.columns: list[Any] = []
+        k = self.k = Kernel()
+        first, stop, table, pitch = k.argument(), k.argument(), k.pointer(), k.argument()
+        vectors = 1 + (repeat.period < NARROW)
+        with each_row(k, layout, repeat[0].varies, vectors) as (self.type, self.first_row):
+            sources = (source for place in places for source in repeat.sources[place])
+            handed = dict.fromkeys((x.maker, x.operands[0]) for x in sources if x.carried)
+            self.carried: dict[Any, Variable] = {
+                (maker, x): Variable(self._read([x])) for maker, x in handed
+            }
+            with k.loop(stop, start=first) as step:
+                self.entries = table.at(I64, step * pitch)
+                self._step(places)
+            for (maker, _), variable in self.carried.items():
+                if (last := repeat[maker - repeat.period]) in layout.stored:
+                    self._pointer([layout.address(last.start)], last.varies).store(variable.value)
+        self.source, self.table = k.finish(), np.array(self.columns, np.int64).T.copy()
+
+    def call(self, first: int, stop: int) -> Call:
+        """Return the call for some of the steps."""
+        return Call(self.source, [first, stop, self.table, len(self.columns), *self.k.given[4:]])
+
+    def _step(self, places: range) -> None:
+        layout, repeat = self.layout, self.repeat
+        results: dict[Any, Register] = {}
+        loaded: dict[Any, Register] = {}
+        handed = {maker for maker, _ in self.carried}
+
+        def value(source: Source, fixed: bool) -> Register | float:
+            operands, maker, carried = source
+            if maker is not None:
+                return self.carried[maker, operands[0]].value if carried else results[maker]
+            is_literal = type(operands[0]) is float
+            if is_literal and (fixed or operands[0] in ROUND):
+                return operands[0]  # type: ignore[no-any-return]
+            if (key := (is_literal, operands)) not in loaded:
+                loaded[key] = self._literal(operands) if is_literal else self._read(operands)
+            return loaded[key]
+
+        for place in places:
+            twins, op = repeat[place :: repeat.period], repeat[place].op
+            inputs = [value(source, op is ops.POWER) for source in repeat.sources[place]]
+            results[place] = instruction(self.k, self.type, op, inputs)
+            if not layout.stored.isdisjoint(twins[:-1] if place in handed else twins):
+                addresses = [
+                    layout.address(s.start) if s in layout.stored else self.unwanted for s in twins
+                ]
+                self._pointer(addresses, twins[0].varies).store(
+                    as_number(results[place], self.type)
+                )
+        for (maker, _), variable in self.carried.items():
+            variable.value = as_number(results[maker], self.type)
+
+    def _word(self, by_step: Sequence[int]) -> Register:
+        """Read this step's entry of a new column of the table."""
+        if len(set(by_step)) == 1:
+            return self.k.argument(by_step[0])
+        self.columns.append(by_step)
+        return self.entries.at(I64, len(self.columns) - 1).load(I64)
+
+    def _pointer(self, addresses: Sequence[int], varying: bool) -> Register:
+        base = self.first_row if varying else self.k.workspace
+        return base.at(self.type, self._word(addresses))
+
+    def _read(self, slots: Sequence[int]) -> Register:
+        varying = varies(slots[0])
+        pointer = self._pointer(self.layout.address(np.array(slots)).tolist(), varying)
+        return pointer.load(self.type if varying else self.layout.real).spread(self.type.lanes)
+
+    def _literal(self, numbers: Sequence[float]) -> Register:
+        with np.errstate(over="ignore"):
+            words = np.array(numbers, self.layout.dtype).view(f"i{self.layout.real.size}")
+        bits = self._word(words.tolist()).to(self.layout.real.of(f"i{self.layout.real.bits}"))
+        return bits.bits_as(self.layout.real).spread(self.type.lanes)
