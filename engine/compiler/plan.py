@@ -11,9 +11,10 @@ import numpy as np
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.call import Call, Linked
 from engine.compiler.kernels.layout import FAULT, FAULT_INDEX, Layout, real_type
-from engine.compiler.kernels.loops import lower_maps
+from engine.compiler.kernels.loops import lower_line, lower_loop
 from engine.compiler.kernels.moves import Memory, Mover
 from engine.compiler.kernels.product import lower_product
+from engine.compiler.kernels.row_loops import lower_row_loop
 from engine.compiler.kernels.steps import lower_repeat
 from engine.compiler.kernels.sums import lower_across, lower_reduce
 from engine.compiler.kernels.tables import lower_put, lower_take
@@ -33,6 +34,7 @@ from engine.compiler.passes.program import (
 )
 from engine.compiler.passes.repeats import Repeat
 from engine.compiler.passes.reroll import reroll
+from engine.compiler.passes.scatter import Scatters, find_scatters
 from engine.compiler.passes.schedule import Group, reads, schedule
 from engine.compiler.passes.simplify import Simplified
 from engine.ops import position
@@ -75,17 +77,27 @@ class Passes:
         self.forward = schedule(program, forward)
         self.backward = schedule(program, program.needed([*self.gradients.values()], set(forward)))
 
-        kept = set(program.owners([self.outputs, *self.gradients.values()]))
-        for group in self.forward + self.backward:
-            kept |= reads(program, group)
         self.copies = [s for s in forward if isinstance(s, Given) and s.role == "columns"]
-        spare = self._copied_whole() - kept
-        self.stored = [
-            s for s in program.statements if s in kept or (isinstance(s, Given) and s not in spare)
-        ]
+        self.stored = self._stored(Scatters())
         self.row_size = sum(s.size for s in self.stored if s.varies)
         self.weights = sum(s.right.size for s, *_ in self.forward if isinstance(s, Product))
         self.has_takes = any(isinstance(group[0], Take) for group in self.forward)
+
+    def _stored(self, scatters: Scatters) -> list[Statement]:
+        """List the statements that need memory."""
+        program = self.program
+        kept = set(program.owners([self.outputs, *self.gradients.values()])).union(scatters.sums)
+        for group in self.forward + self.backward:
+            if group[0] not in scatters.sums:
+                kept |= reads(program, group)
+        spare = self._copied_whole()
+        return [s for s in program.statements if s in kept or (type(s) is Given and s not in spare)]
+
+    @cached_property
+    def scattering(self) -> tuple[Scatters, list[Statement]]:
+        """With rows in the lanes: the sums that loops fill, and what needs memory then."""
+        scatters = find_scatters(self.program, [self.forward, self.backward])
+        return scatters, self._stored(scatters) if scatters.sums else self.stored
 
     def _copied_whole(self) -> set[Statement]:
         slots = {slot for s in self.copies for slot in range(s.contents, s.contents + s.size)}
@@ -121,7 +133,10 @@ class Plan:
     def __init__(self, passes: Passes, places: Places, dtype: Any, tile: int, rows: int) -> None:
         self.passes, self.places = passes, places
         self.layout = Layout(passes.program, dtype, tile, rows)
-        self.layout.store(passes.stored)
+        self.layout.scatters, stored = (
+            passes.scattering if tile > 1 else (Scatters(), passes.stored)
+        )
+        self.layout.store(stored)
         self.free: list[Any] = []
 
     def lower(self, groups: Sequence[Group]) -> list[Task]:
@@ -192,9 +207,13 @@ def _lower(layout: Layout, group: Any) -> list[Call]:
     if isinstance(group, Repeat):
         return lower_repeat(layout, group)
     if isinstance(first, Map):
-        return [lower_maps(layout, group)]
+        if first.size == 1:
+            return [lower_line(layout, group)]
+        if layout.along_rows(first.varies):
+            return lower_row_loop(layout, group)
+        return [lower_loop(layout, group)]
     if isinstance(first, Reduce):
-        return [lower_reduce(layout, first)]
+        return [] if first in layout.scatters.sums else [lower_reduce(layout, first)]
     if isinstance(first, Across):
         return [lower_across(layout, first)]
     if isinstance(first, Product):

@@ -21,6 +21,7 @@ from engine.compiler.passes.program import (
     row_pitch,
     varies,
 )
+from engine.compiler.passes.scatter import Scatters
 
 LARGEST = 2**31 - 1  # address tables hold 32-bit entries
 GAP = 4096 + 256  # bytes
@@ -48,6 +49,7 @@ class Layout:
         self.stored: set[Statement] = set()
         # For a copy of columns: cells that point to the next tile's rows, and their numbers' size.
         self.upcoming: dict[Statement, tuple[int, int]] = {}
+        self.scatters = Scatters()
         self.finite: set[Statement] = set()  # known to hold no NaN or inf
         self.users: dict[Statement, Any] = {}  # offers to use up a product while it is in cache
         self.used_up: dict[Statement, list[Statement]] = {}  # where taken: what the user changes

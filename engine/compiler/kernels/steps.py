@@ -10,9 +10,9 @@ import numpy as np
 from engine import ops
 from engine.compiler.kernels.builder import I64, Register, Variable
 from engine.compiler.kernels.call import Call, Kernel
+from engine.compiler.kernels.elementwise import each_row
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout
-from engine.compiler.kernels.loops import each_row
 from engine.compiler.passes.program import varies
 from engine.compiler.passes.repeats import ROUND, Repeat, Source
 

@@ -11,7 +11,8 @@ import numpy as np
 from engine.compiler.kernels.builder import I32, Register, Source, Type, Variable
 from engine.compiler.kernels.call import Call, Kernel, address_table
 from engine.compiler.kernels.layout import Layout
-from engine.compiler.kernels.loops import gather, pointers
+from engine.compiler.kernels.loops import gather
+from engine.compiler.kernels.row_loops import ways
 from engine.compiler.passes.program import Across, Reduce, Slots, round_up
 
 
@@ -112,13 +113,13 @@ def _vector_reads(
 def lower_across(layout: Layout, statement: Across) -> Call:
     """Return the call for an Across. Lanes past the last row hold rubbish, and are left out."""
     k, type = Kernel(), layout.real.times(layout.row_lanes)
-    term = pointers(k, layout.real, layout.address(statement.terms))
+    terms = ways(k, [layout.address(statement.terms)])
     out = k.place(type, layout.address(statement.start))
     last = (k.rows - 1) & -type.lanes
     lane = k.constant(I32.times(type.lanes), range(type.lanes))
     live = lane < (k.rows - last).to(I32).spread(type.lanes)
     with k.loop(k.argument(statement.size)) as i:
-        rows = term(i)
+        rows = k.workspace.at(type, *terms(i))
         total = Variable(live.select(rows.at(type, last).load(type), 0))
         with k.loop(last, type.lanes) as row:
             total.value += rows.at(type, row).load(type)

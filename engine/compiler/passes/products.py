@@ -44,7 +44,8 @@ def find_products(graph: Graph, dots: list[int], batched: bool) -> tuple[list[Bl
     vectors = list(numbers)
     # Each product is a call of its own, which a crowd of small ones would not repay.
     least_work = 256 if kinds[0] is kinds[1] or len(blocks) > 8 else 8
-    least_dots = 1 if batched and kinds[1] is Kind.ROW else 2
+    weighs = kinds[0] is not Kind.CONSTANT or graph.op[first[-1]] is None  # or else is a long sum
+    least_dots = 1 if batched and kinds[1] is Kind.ROW and weighs else 2
     found, rest = [], []
     for shared, columns in blocks.items():
         out = [[partners[column][row] for column in columns] for row in shared]

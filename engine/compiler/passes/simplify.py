@@ -203,10 +203,12 @@ class _Simplifier:
             if kinds[0] > kinds[-1]:
                 factors, kinds = factors[::-1], kinds[::-1]
             groups.setdefault((negative, kinds), []).append(factors)
+        # A lone term is still a sum if its like are summed with the other sign.
+        plain = [graph.family[group[0][0]] for group in groups.values() if len(group[0]) == 1]
         parts = []
         for (negative, kinds), group in groups.items():
             inputs = tuple(node for side in zip(*group, strict=True) for node in side)
-            if len(inputs) == 1 and len(groups) > 1:
+            if len(inputs) == 1 and len(groups) > 1 and plain.count(graph.family[inputs[0]]) == 1:
                 part = inputs[0]
             else:
                 part = graph.add(ops.DOT if len(kinds) == 2 else SUM, inputs)
