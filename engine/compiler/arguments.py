@@ -16,7 +16,7 @@ from engine.op import NUMBERS
 from engine.value import Value
 
 NUMBER, VALUE = ("number",), ("value",)
-_PLAIN = {float, int, np.float64, np.float32, np.int64, np.int32, np.uint8}
+PLAIN = {float, int, np.float64, np.float32, np.int64, np.int32, np.uint8}
 _BY_VALUE = (str, bytes, bool, type(None), range, Enum, MethodType, frozenset, np.dtype)
 
 
@@ -50,8 +50,8 @@ def flatten(x: Any, chunks: list[Any]) -> Hashable:
     if kind is np.ndarray and x.dtype.kind in "fiub":
         chunks.append(x)
         return array_signature(x.shape, x.dtype)
-    if kind in _PLAIN or (kind is not bool and isinstance(x, NUMBERS)):
-        chunks.append(x if kind in _PLAIN else float(x))
+    if kind in PLAIN or (kind is not bool and isinstance(x, NUMBERS)):
+        chunks.append(x if kind in PLAIN else float(x))
         return NUMBER
     if isinstance(x, Value):
         chunks.append(Values([x]))
@@ -59,7 +59,7 @@ def flatten(x: Any, chunks: list[Any]) -> Hashable:
     if isinstance(x, (list, tuple)):
         kind = kind if hasattr(kind, "_fields") else list if isinstance(x, list) else tuple
         kinds = set(map(type, x))
-        if kinds <= _PLAIN:
+        if kinds <= PLAIN:
             chunks.append(x)
             return ("numbers", kind, len(x))
         if all(issubclass(k, Value) for k in kinds):

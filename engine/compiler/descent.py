@@ -85,7 +85,7 @@ class Descent:
 
     def trace(self, *columns: NDArray[Any]) -> Trace:
         """Trace the loss for rows like these, and refuse one that cannot be trained."""
-        trace = self.loss.settled(row_signatures(list(columns)), {}, [])
+        trace = self.loss._traces.settled(row_signatures(list(columns)), {}, [])
         if trace.outputs.is_value.size != 1:
             count = trace.outputs.is_value.size
             raise ValueError(f"the loss of one sample must be one number, not {count}")

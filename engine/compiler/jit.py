@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections import OrderedDict
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -19,38 +19,41 @@ from engine.compiler.many_rows import plan_for_rows
 from engine.compiler.one_call import OneCall
 from engine.compiler.outputs import average, stack
 from engine.compiler.passes import printer
-from engine.compiler.shortcut import MISSED, Shortcut, no_shortcut
-from engine.compiler.traces import Key, Trace
+from engine.compiler.trace_cache import TraceCache
 from engine.derivatives import nesting
 
-MOST_TRACES = 128
-MOST_UNSETTLED = 3
+
+def _call(traces: TraceCache, owner: weakref.ref[Jit], /, *args: Any, **kwargs: Any) -> Any:
+    """Return what the function returns, and have the next call try this one's shortcut."""
+    if _must_run_eagerly():
+        return traces.function(*args, **kwargs)
+    chunks: list[Any] = []
+    trace = traces.get(tuple([flatten(x, chunks) for x in args]), kwargs, chunks)
+    plan = trace.plan(OneCall, get_threads())
+    if (compiled := owner()) is not None:
+        general = functools.partial(_call, traces, owner)
+        compiled.__call__ = plan.shortcut(general) if plan.shortcut else general
+    return plan(chunks)
 
 
 class Jit:
     """A function that is traced once for each set of argument shapes, and compiled."""
 
+    # As a slot, `__call__` can be the shortcut itself, with no method in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__ = function
-        self.trace_count = 0
-        self._shortcut: Shortcut = no_shortcut
-        self._traces: OrderedDict[Key, Trace] = OrderedDict()
+        self.__wrapped__, self._traces = function, TraceCache(function)
+        self.__call__ = functools.partial(_call, self._traces, weakref.ref(self))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Return what the function returns."""
-        if not kwargs and (result := self._shortcut(args)) is not MISSED:
-            return result
-        if _must_run_eagerly():
-            return self.__wrapped__(*args, **kwargs)
-        chunks: list[Any] = []
-        trace = self.trace(tuple([flatten(x, chunks) for x in args]), kwargs, chunks)
-        plan = trace.plan(OneCall, get_threads())
-        result = plan(chunks)
-        self._shortcut = plan.shortcut
-        return result
+    @property
+    def trace_count(self) -> int:
+        """How many times the function has been traced."""
+        return self._traces.count
 
     def map(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function on each row of the positional arguments, and stack the results."""
@@ -67,49 +70,18 @@ class Jit:
         columns = None if _must_run_eagerly() else _numeric(args)
         if columns is not None:
             chunks: list[Any] = []
-            trace = self.trace(row_signatures(columns), kwargs, chunks)
+            trace = self._traces.get(row_signatures(columns), kwargs, chunks)
             if not trace.unsettled or count == 1:
                 return plan_for_rows(trace, columns, mean)(columns, chunks, mean)
         # Rows of different lengths, or of Values: each is a call of its own.
         rows = zip(*(np.asarray(x) if hasattr(x, "__array__") else x for x in args), strict=True)
         return (average if mean else stack)([self(*row, **kwargs) for row in rows])
 
-    def trace(
-        self, positional: tuple[Any, ...], kwargs: dict[str, Any], chunks: list[Any]
-    ) -> Trace:
-        """Return the trace for these arguments, making it if there is none that still holds."""
-        keywords = tuple([(name, flatten(x, chunks)) for name, x in kwargs.items()])
-        key = positional, keywords, nesting.depth > 0
-        old = self._traces.get(key)
-        if old is not None and not old.unsettled and old.unchanged():
-            return old
-        new = Trace(self.__wrapped__, key)
-        self.trace_count += 1
-        # Filling a cache or making weights on first use settles down. Counting calls never does.
-        if new.unsettled and old is not None:
-            new.unsettled += old.unsettled
-        if new.unsettled >= MOST_UNSETTLED:
-            raise tracing.refusal(
-                f"compiles a function that both reads and changes state ({new.captures.change()}), "
-                "which the compiled code would not repeat. Pass it in, and return the new state."
-            )
-        self._traces[key] = new
-        if len(self._traces) > MOST_TRACES:
-            self._traces.popitem(last=False)
-        return new
-
-    def settled(self, *arguments: Any) -> Trace:
-        """Return a trace that holds for more than one call."""
-        trace = self.trace(*arguments)
-        while trace.unsettled:
-            trace = self.trace(*arguments)
-        return trace
-
     def explain(self) -> str:
         """Describe the traces made so far: the loops and matrix products found, the time spent."""
         name = getattr(self, "__name__", type(self.__wrapped__).__name__)
         lines = [f"jit({name}): {self.trace_count} trace{'s' * (self.trace_count != 1)} made"]
-        for trace in list(self._traces.values()):
+        for trace in list(self._traces.kept.values()):
             lines += [
                 "",
                 f"{trace.operations:,} operations on {len(trace.parameters):,} parameters, in "

@@ -1,4 +1,4 @@
-"""Writes the commonest call out as a few lines of Python: numbers and arrays in, and out again.
+"""Writes the commonest call out as a few lines of Python: plain numbers in, and out again.
 
 A small function runs in less time than it takes to work out a signature and to rebuild a result.
 The shortcut tests for its own signature directly. Whatever else it meets takes the general path.
@@ -6,47 +6,46 @@ The shortcut tests for its own signature directly. Whatever else it meets takes 
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from engine.compiler.arguments import NUMBER
+from engine.compiler.arguments import NUMBER, PLAIN
+from engine.compiler.kernels.builtin import as_builtin
 from engine.compiler.outputs import Piece
 from engine.compiler.traces import Trace
 from engine.derivatives import nesting
 from engine.tracing import recorders
 
-Shortcut = Callable[[tuple[Any, ...]], Any]
-MISSED: Any = object()
+# Given the general path, the function that tries the shortcut first.
+Shortcut = Callable[[Callable[..., Any]], Callable[..., Any]]
 BRIEF = 30_000  # operations. A shorter call is over too soon to be worth releasing the GIL.
 
 _TEMPLATE = """
-def shortcut(args):
-    if len(args) != {count} or recorders or nesting.depth or not free:
-        return MISSED
-    {names} = args
-    if not ({tests} and unchanged()):
-        return MISSED
-    try:
-        run, check, {views} = kit = free.pop()
-    except IndexError:
-        return MISSED
-    try:
-        {writes}
-        run()
-        {check}
-        return {result}
-    finally:
-        free.append(kit)
+def bind(general):
+    def shortcut(*args, **kwargs):
+        if kwargs or len(args) != {count} or recorders or nesting.depth:
+            return general(*args, **kwargs)
+        {names} = args
+        try:
+            kit = free.pop() if {tests} and unchanged() else None
+        except IndexError:
+            kit = None
+        if kit is None:
+            return general(*args)
+        try:
+            run, check, {views} = kit
+            {writes}
+            run()
+            {check}
+            return {result}
+        finally:
+            free.append(kit)
+    return shortcut
 """
-
-
-def no_shortcut(args: tuple[Any, ...]) -> Any:
-    """The shortcut of a trace that has none."""
-    return MISSED
 
 
 class _Spelled(str):
@@ -55,12 +54,14 @@ class _Spelled(str):
     __repr__ = str.__str__
 
 
-def shortcut(trace: Trace, plan: Any) -> Shortcut:
+def shortcut(trace: Trace, plan: Any) -> Shortcut | None:
     """Return the shortcut to a plan for single calls, with a workspace of its own."""
     signatures: Any
     signatures, keywords, in_derivative = trace.key
     outputs, arguments = trace.outputs, plan.passes.arguments
-    arrays = [x is NUMBER or (isinstance(x, tuple) and x[0] == "array") for x in signatures]
+    arrays = [
+        x is NUMBER or (isinstance(x, tuple) and x[0] in ("array", "numbers")) for x in signatures
+    ]
     layout = outputs.build(lambda piece: piece)
     pieces = list(layout) if type(layout) is tuple else [layout]
     if (
@@ -68,16 +69,22 @@ def shortcut(trace: Trace, plan: Any) -> Shortcut:
         or plan.passes.threads > 1 or not (arrays and all(arrays) and all(arguments))
         or not all(isinstance(piece, Piece) and not piece.whole for piece in pieces)
     ):  # fmt: skip
-        return no_shortcut
+        return None
 
     workspace = plan.new_workspace()
-    views, tests, writes = [], [], []
+    views, tests, writes, kinds = [], [], [], {}
     for k, (signature, given) in enumerate(zip(signatures, arguments, strict=True)):
         view = workspace.numbers[plan.span(given)]
         if signature is NUMBER:
             views.append(view.data)
             tests.append(f"isinstance(x{k}, (float, int)) and type(x{k}) is not bool")
             writes.append(f"v{k}[0] = x{k}")
+        elif signature[0] == "numbers":
+            views.append(view)
+            kinds[f"kind{k}"] = signature[1]
+            tests.append(f"type(x{k}) is kind{k} and len(x{k}) == {signature[2]}")
+            tests.append(f"PLAIN.issuperset(map(type, x{k}))")
+            writes.append(f"v{k}[:] = x{k}")
         else:
             views.append(view.reshape(signature[1]))
             tests.append(f"type(x{k}) is ndarray and x{k}.shape == {signature[1]}")
@@ -103,14 +110,15 @@ def shortcut(trace: Trace, plan: Any) -> Shortcut:
         check="check()" * plan.passes.has_takes,
         result=result,
     )
-    # With no argument types to convert, ctypes takes half the time.
-    brief = sum(plan.passes.program.slot_counts) < BRIEF and not plan.passes.weights
-    native = (ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE)(None)(plan.forward.code)
-    run = partial(native, *map(ctypes.c_void_p, (workspace.address, plan.forward.table, 1)))
+    forward = plan.forward
+    run: Any = partial(forward.releasing, workspace.address, forward.table, 1)
+    if sum(plan.passes.program.slot_counts) < BRIEF and not plan.passes.weights:
+        run = as_builtin(forward, workspace.address)
     namespace = {
-        "MISSED": MISSED, "ndarray": np.ndarray, "nesting": nesting, "recorders": recorders,
+        "ndarray": np.ndarray, "nesting": nesting, "recorders": recorders, "PLAIN": PLAIN, **kinds,
         "DTYPES": (np.dtype(float), np.dtype("f4"), np.dtype(int)), "unchanged": trace.unchanged,
-        "free": [(run, workspace.check, *views)], "code": plan.forward,
+        "free": [(run, workspace.check, *views)], "code": forward,
     }  # fmt: skip
-    exec(source, namespace)
-    return namespace.pop("shortcut")  # type: ignore[no-any-return]
+    # Under the engine's folder, so that no message takes it for the user's line.
+    exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)
+    return namespace.pop("bind")  # type: ignore[no-any-return]

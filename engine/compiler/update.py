@@ -10,13 +10,13 @@ import numpy as np
 
 from engine import ops, tracing
 from engine.compiler.arguments import NUMBER
-from engine.compiler.jit import Jit
 from engine.compiler.kernels import threads
 from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.layout import real_type
 from engine.compiler.kernels.rules import RuleCode
 from engine.compiler.passes.divide import LEAST_JOB
 from engine.compiler.passes.program import cut, round_up
+from engine.compiler.trace_cache import TraceCache
 from engine.compiler.traces import Trace
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros
@@ -44,17 +44,15 @@ class Update:
         self._linked: tuple[Trace, int, Linked] | None = None
 
     @cached_property
-    def _compiled(self) -> Jit:
+    def _traces(self) -> TraceCache:
         rule = self.rule
-        return Jit(
+        return TraceCache(
             lambda weight, gradient, *state, lr, step: rule(weight, gradient, lr, step, *state)
         )
 
     def trace(self) -> Trace:
         """Return the rule's trace, which is made again if anything that it read has changed."""
-        trace: Trace = self._compiled.settled(
-            (NUMBER,) * (2 + self.states), {"lr": 0.0, "step": 0.0}, []
-        )
+        trace = self._traces.settled((NUMBER,) * (2 + self.states), {"lr": 0.0, "step": 0.0}, [])
         if trace.outputs.is_value.size != 1 + self.states:
             raise ValueError(
                 f"an update rule with {self.states} numbers of state must return "

@@ -197,7 +197,7 @@ class Variable:
 
 
 class Code:
-    """The body of one function that returns nothing."""
+    """The body of one function."""
 
     def __init__(self, *parameters: Type) -> None:
         self.parameters = [Register(self, type, f"%p{k}") for k, type in enumerate(parameters)]
@@ -289,11 +289,11 @@ class Code:
         with self.when(condition):
             self.lines += ["ret void", f"{self._label()}:"]
 
-    def finish(self) -> Source:
-        """Return the finished function."""
+    def finish(self, result: Register | None = None) -> Source:
+        """Return the finished function, which returns `result` or else nothing."""
         head = f"({', '.join(map(str, self.parameters))}) nounwind #0 {{"
-        text = "\n".join([head, *self.slots, *self.lines, "ret void", "}"])
-        return Source(text, tuple(self.declarations))
+        text = "\n".join([head, *self.slots, *self.lines, f"ret {result or VOID.text}", "}"])
+        return Source(text, tuple(self.declarations), (result.type if result else VOID).text)
 
 
 @dataclass(frozen=True)
@@ -302,6 +302,7 @@ class Source:
 
     text: str
     declarations: tuple[str, ...]
+    returns: str
 
 
 def _literal(type: Type, x: Any) -> str:

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 from engine.compiler.kernels import native
 from engine.compiler.kernels.builder import I32, I64, POINTER, VOID, Code, Register, Source, Type
 
+DATA_FIELD = object.__basicsize__  # NumPy keeps an array's address right after the object's header
 _SIGNATURE = (None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 RELEASING, HOLDING = ctypes.CFUNCTYPE(*_SIGNATURE), ctypes.PYFUNCTYPE(*_SIGNATURE)  # the GIL
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """Return `array.ctypes.data`, several times sooner: it is the first field of NumPy's struct."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    """Return `array.ctypes.data`, several times sooner."""
+    return ctypes.c_size_t.from_address(id(array) + DATA_FIELD).value
 
 
 @dataclass(frozen=True, eq=False)

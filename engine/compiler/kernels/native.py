@@ -74,7 +74,7 @@ def _generator(processor: Processor) -> tuple[Any, Any]:
 def _object_code(sources: Sequence[Source]) -> bytes:
     """Compile `sources` as functions named f0, f1 and so on."""
     declarations = dict.fromkeys(line for source in sources for line in source.declarations)
-    functions = [f"define void @f{k}{source.text}" for k, source in enumerate(sources)]
+    functions = [f"define {source.returns} @f{k}{source.text}" for k, source in enumerate(sources)]
     attributes = 'attributes #0 = { "min-legal-vector-width"="512" }'
     text = "\n".join([*declarations, *functions, attributes])
     machine, passes = _generator(host())

@@ -36,7 +36,7 @@ from engine.compiler.passes.schedule import schedule
 def trace(f, *arguments):
     fast = jit(f)
     fast(*arguments)
-    (made,) = fast._traces.values()
+    (made,) = fast._traces.kept.values()
     return made
 
 

@@ -1,16 +1,18 @@
 """From its second call on, a small function takes a shortcut. Nothing may show that it does."""
 
+import weakref
+
 import numpy as np
 import pytest
 
-from engine import Value, floats, grad, jit, take, values
-from engine.compiler.shortcut import MISSED
+from engine import TraceError, Value, floats, grad, jit, take, values
+from engine.compiler import jit as general_path
 
 
 def warmed(f, *arguments):
     fast = jit(f)
     fast(*arguments)
-    assert fast._shortcut(arguments) is not MISSED
+    assert fast.__call__.__name__ == "shortcut"
     return fast
 
 
@@ -24,10 +26,36 @@ RESULTS = {
 
 
 @pytest.mark.parametrize("name", RESULTS)
-def test_the_shortcut_returns_what_the_first_call_would(name):
+def test_the_shortcut_returns_what_the_first_call_would(name, monkeypatch):
     fast, x = warmed(RESULTS[name], 9.0, np.ones((2, 3))), np.arange(6.0).reshape(2, 3)
-    for arguments in [(2.0, x), (3, x.astype(int)), (np.float64(4), x.astype("f4")[::-1, ::-1])]:
-        assert repr(fast._shortcut(arguments)) == repr(jit(RESULTS[name])(*arguments))
+    cases = [(2.0, x), (3, x.astype(int)), (np.float64(4), x.astype("f4")[::-1, ::-1])]
+    expected = [repr(jit(RESULTS[name])(*arguments)) for arguments in cases]
+    monkeypatch.delattr(general_path, "flatten")
+    assert [repr(fast(*arguments)) for arguments in cases] == expected
+
+
+@pytest.mark.parametrize(
+    "x", [[3, np.float32(4)], [True, 2.0], [Value(3.0), 4.0], (3.0, 4.0), [1.0], [[1.0], [2.0]]]
+)
+def test_a_list_of_numbers_is_told_from_whatever_resembles_one(x):
+    def f(x):
+        return (x + x)[:3]
+
+    assert repr(warmed(f, [1.0, 2.0])(x)) == repr(jit(f)(x))
+
+
+def test_a_refusal_after_a_shortcut_names_the_users_line():
+    fast = warmed(lambda x: x[0], np.ones(2))
+    with pytest.raises(TraceError, match=r"test_shortcut\.py:\d+ .*to_numpy"):
+        fast(pytest.importorskip("pandas").Series([1.0, 2.0]))
+
+
+def test_a_compiled_function_is_freed_at_once_and_its_call_may_outlive_it():
+    fast = warmed(lambda x: 2 * x, 1.0)
+    call, gone = fast.__call__, weakref.ref(fast)
+    del fast
+    assert gone() is None
+    assert (call(2.0), call(np.ones(2)).tolist()) == (4.0, [2.0, 2.0])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import engine
 import nn
 from engine import jit, value_and_grad
 from engine.compiler.kernels import native
+from engine.compiler.kernels.builtin import entry
 from engine.op import BUILT_IN
 
 FUNCTIONS = [op for name, op in BUILT_IN.items() if name in engine.__all__]
@@ -46,7 +47,7 @@ def run_varied_programs():
 def test_the_kernels_of_varied_programs_compile_for_arm(threads, processor, monkeypatch):
     from engine.compiler.kernels.threads import _server
 
-    sources, compiled = dict.fromkeys(_server().functions), native.compiled
+    sources, compiled = dict.fromkeys([*_server().functions, entry()]), native.compiled
 
     def noting(wanted):
         sources.update(dict.fromkeys(wanted))
