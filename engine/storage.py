@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -14,9 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine import tracing
+from engine.collector import fewer_full_collections
 from engine.value import Value, number
 
 SLACK = 64  # vector loads may run this many numbers past the last leaf
+MANY = 10_000
 _moving = threading.Lock()
 
 
@@ -110,7 +113,8 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> ND
     store = Store(array.astype(dtype, copy=False), label)
     index = np.arange(array.size).reshape(array.shape, order="F")
     leaves = map(Parameter, repeat(store), index.ravel().tolist())
-    return np.fromiter(leaves, object, array.size).reshape(array.shape)
+    with fewer_full_collections() if array.size > MANY else nullcontext():
+        return np.fromiter(leaves, object, array.size).reshape(array.shape)
 
 
 @dataclass(frozen=True)
@@ -139,10 +143,12 @@ class Places:
         if set(map(type, leaves)) - {Parameter}:
             _move_in(leaves)
         homes = list(map(attrgetter("_store"), leaves))
-        self.stores: list[Store] = list(dict.fromkeys(homes))
-        numbers = {store: k for k, store in enumerate(self.stores)}
-        self.store = np.fromiter(map(numbers.__getitem__, homes), np.int64, len(homes))
         self.index = np.fromiter(map(attrgetter("_index"), leaves), np.int64, len(homes))
+        stretches = [(store, len(list(same))) for store, same in groupby(homes)]
+        self.stores: list[Store] = list(dict.fromkeys(store for store, _ in stretches))
+        numbers = {store: k for k, store in enumerate(self.stores)}
+        pairs = np.array([(numbers[store], count) for store, count in stretches], np.int64)
+        self.store = np.repeat(*pairs.reshape(-1, 2).T)
 
     @cached_property
     def groups(self) -> list[tuple[Store, NDArray[Any], NDArray[Any]]]:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from operator import is_
 from types import MemberDescriptorType
-from typing import Any, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex, TypeVar
 
 from engine import Leaves, Unwatched, Value, Watch, is_tracing
 from nn import summary
 from nn.parts import HOLDERS, Part, all_leaves, contents, is_leaf
+
+T = TypeVar("T")
 
 # The modules whose parameters() is running. An override may lead back to one of them.
 _asked: ContextVar[frozenset[int]] = ContextVar("asked", default=frozenset())
@@ -78,12 +80,21 @@ class Memo(Unwatched):
         self._leaves = Leaves()
         self._unchanged: Callable[[], bool] | None = None
         self._misses = 0
+        self._derived: dict[Any, Any] = {}
+
+    def derived(self, module: Module, make: Callable[[Module], T]) -> T:
+        """Return `make(module)`, which is kept while the search for parameters still holds."""
+        derived = self._derived if self._unchanged is not None and self._unchanged() else {}
+        if make not in derived:
+            derived[make] = make(module)
+        return derived[make]  # type: ignore[no-any-return]
 
     def parameters(self, module: Module) -> Leaves:
         """Return the module's leaves, searching again only if something on the way has changed."""
         if self._unchanged is not None and self._unchanged():
             self._misses = 0
             return self._leaves
+        self._derived = {}
         found, holders = _search(module)
         if len(found) != len(self._leaves) or not all(map(is_, found, self._leaves)):
             self._leaves = found

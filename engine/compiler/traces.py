@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from engine import tracing
+from engine.collector import fewer_full_collections
 from engine.compiler.arguments import contents, fixed_in, rebuild
 from engine.compiler.guards import effects
 from engine.compiler.guards.captures import Captures
@@ -29,30 +28,15 @@ from engine.storage import Places
 
 T = TypeVar("T")
 MOST_PLANS = 24
-RARELY = 1000  # middle collections between two full ones, in place of 10
 
 # Signatures of the positional and of the keyword arguments, and whether inside a derivative.
 Key = tuple[tuple[Hashable, ...], tuple[tuple[str, Hashable], ...], bool]
 
 
-@contextmanager
-def _fewer_full_collections() -> Iterator[None]:
-    """All of a trace stays alive, so searching it for cycles would waste a third of the time."""
-    young, middle, usual = gc.get_threshold()
-    if usual >= RARELY:
-        yield
-        return
-    try:
-        gc.set_threshold(young, middle, RARELY)
-        yield
-    finally:
-        gc.set_threshold(*gc.get_threshold()[:2], usual)
-
-
 class Trace:
     """A function traced for one signature."""
 
-    @_fewer_full_collections()
+    @fewer_full_collections()
     def __init__(self, function: Callable[..., Any], key: Key) -> None:
         started = time.perf_counter()
         self.name: str = getattr(function, "__name__", type(function).__name__)
@@ -103,7 +87,7 @@ class Trace:
     def timed(self, make: Callable[..., T], *arguments: Any) -> T:
         """Return `make(*arguments)`, and count its time as compiling."""
         before, started = self.compiling_seconds, time.perf_counter()
-        with _fewer_full_collections():
+        with fewer_full_collections():
             made = make(*arguments)
         self.compiling_seconds = before + time.perf_counter() - started
         return made
