@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine import tracing
-from engine.collector import fewer_full_collections
+from engine.collector import young_collections_only
 from engine.value import Value, number
 
 SLACK = 64  # vector loads may run this many numbers past the last leaf
@@ -113,7 +113,7 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> ND
     store = Store(array.astype(dtype, copy=False), label)
     index = np.arange(array.size).reshape(array.shape, order="F")
     leaves = map(Parameter, repeat(store), index.ravel().tolist())
-    with fewer_full_collections() if array.size > MANY else nullcontext():
+    with young_collections_only() if array.size > MANY else nullcontext():
         return np.fromiter(leaves, object, array.size).reshape(array.shape)
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine import tracing
-from engine.collector import fewer_full_collections
+from engine.collector import young_collections_only
 from engine.compiler.arguments import contents, fixed_in, rebuild
 from engine.compiler.guards import effects
 from engine.compiler.guards.captures import Captures
@@ -36,7 +36,7 @@ Key = tuple[tuple[Hashable, ...], tuple[tuple[str, Hashable], ...], bool]
 class Trace:
     """A function traced for one signature."""
 
-    @fewer_full_collections()
+    @young_collections_only()
     def __init__(self, function: Callable[..., Any], key: Key) -> None:
         started = time.perf_counter()
         self.name: str = getattr(function, "__name__", type(function).__name__)
@@ -87,7 +87,7 @@ class Trace:
     def timed(self, make: Callable[..., T], *arguments: Any) -> T:
         """Return `make(*arguments)`, and count its time as compiling."""
         before, started = self.compiling_seconds, time.perf_counter()
-        with fewer_full_collections():
+        with young_collections_only():
             made = make(*arguments)
         self.compiling_seconds = before + time.perf_counter() - started
         return made

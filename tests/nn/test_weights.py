@@ -288,3 +288,20 @@ def test_mistakes_in_saving_are_named(path):
     ]:
         with pytest.raises((TypeError, ValueError, OSError), match=message):
             nn.save(model, place)
+
+
+def test_saving_again_follows_every_change_to_the_model(tmp_path):
+    model, path = nn.MLP(2, [3, 1], seed=0), tmp_path / "model.safetensors"
+    changes = [
+        lambda: setattr(model.layers[0].neurons[0].b, "data", 5.0),
+        lambda: model.layers[0].neurons[1].w.reverse(),
+        lambda: model.layers[0].neurons.reverse(),
+        lambda: setattr(model.layers[1].neurons[0], "b", Value(7.0)),
+        lambda: model.layers.append(nn.Layer(1, 2, seed=1)),
+    ]
+    for change in changes:
+        model.parameters(), model.parameters()
+        nn.save(model, path)
+        change()
+        nn.save(model, path)
+        assert nn.load(path).parameters().data.tolist() == model.parameters().data.tolist()

@@ -20,6 +20,8 @@ Part = list[int]
 
 def align(graph: Graph, families: list[Part]) -> list[Part]:
     """Return parts of `families` that cover them, still with inputs first."""
+    if max(map(len, families), default=0) < LEAST_LOOP:
+        return families
     return _follow_inputs(graph, _follow_users(graph, families))
 
 

@@ -22,6 +22,8 @@ SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
 # Fusing one of its two like products into it would make a*a - b*b nonzero where a equals b.
 DIFFERENCE = replace(ops.SUB)
 REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
+_IRREGULAR = {*REDUCTIONS, ops.POWER, ops.TAKE}  # whose shape is not just their inputs' families
+_PRODUCTS = (ops.MUL, ops.POWER)
 SHORT_SUM = 4
 LEAST_LOOP = 12  # a smaller family runs faster in registers
 
@@ -48,6 +50,7 @@ class Graph:
         self.family: list[int] = []
         self.kinds: list[Kind] = list(Kind)  # by family
         self.depths = [0] * len(Kind)  # by family: the longest chain of ops that leads to it
+        self._firsts = [0] * len(Kind)  # by family: its first member, which `_nodes` leaves out
         self.constants: dict[int, float] = {}
         # By op, so that the keys hold only ints and the cycle collector can ignore them.
         self._nodes: dict[Op | None, dict[Hashable, int]] = defaultdict(dict)
@@ -80,31 +83,38 @@ class Graph:
             x, y = inputs
             if (family[x], x) > (family[y], y):
                 inputs = (y, x)
-        elif op is ops.SUB and {self.op[x] for x in inputs} <= {ops.MUL, ops.POWER}:
-            if self.depths[family[inputs[0]]] == self.depths[family[inputs[1]]]:
+        elif op is ops.SUB:
+            x, y = inputs
+            products = self.op[x] in _PRODUCTS and self.op[y] in _PRODUCTS
+            if products and self.depths[family[x]] == self.depths[family[y]]:
                 op = DIFFERENCE
         elif op is ops.WHERE and inputs[0] in self.constants:
             return inputs[1] if self.constants[inputs[0]] else inputs[2]
         elif op is ops.POWER and self.constants[inputs[1]] == 1:
             return inputs[0]
-        nodes, families = self._nodes[op], self._families[op]
-        node = nodes.get(inputs)
-        if node is not None:
-            return node
-        shape = self._shape(op, inputs)
-        if shape not in families:
-            sources = self.families(inputs)
-            kind = max(map(self.kinds.__getitem__, sources))
-            if kind is Kind.CONSTANT:
+        node, new = len(family), len(self.kinds)
+        families, shape = self._families[op], self._shape(op, inputs)
+        number = families.setdefault(shape, new)
+        if number == new:
+            kind, depth = Kind.CONSTANT, 0
+            for source in shape if op not in _IRREGULAR else self.families(inputs):
+                if self.kinds[source] > kind:
+                    kind = self.kinds[source]
+                if self.depths[source] > depth:
+                    depth = self.depths[source]
+            if not kind:
+                del families[shape]
                 return self.constant(float(op.forward(*map(self.constants.__getitem__, inputs))))
-            kind = Kind.ROW if isinstance(op, Nonlinear) else kind
-            families[shape] = len(self.kinds)
-            self.kinds.append(max(kind, Kind.SHARED))
-            self.depths.append(max(map(self.depths.__getitem__, sources)) + 1)
-        node = nodes[inputs] = len(family)
+            self.kinds.append(Kind.ROW if type(op) is Nonlinear else max(kind, Kind.SHARED))
+            self.depths.append(depth + 1)
+            self._firsts.append(node)
+        elif self.inputs[first := self._firsts[number]] == inputs:
+            return first
+        elif (known := self._nodes[op].setdefault(inputs, node)) != node:
+            return known
         self.op.append(op)
         self.inputs.append(inputs)
-        family.append(families[shape])
+        family.append(number)
         return node
 
     def families(self, nodes: Sequence[int]) -> frozenset[int]:
@@ -120,6 +130,8 @@ class Graph:
         return short and all(len(self.inputs[node]) == count for node in members)
 
     def _shape(self, op: Op, inputs: tuple[int, ...]) -> Any:
+        if op not in _IRREGULAR:
+            return tuple(map(self.family.__getitem__, inputs))
         if op is ops.POWER:
             return self.family[inputs[0]], inputs[1]
         if op is ops.DOT:
@@ -127,9 +139,7 @@ class Graph:
             return self.families(inputs[:half]), self.families(inputs[half:])
         if op is ops.TAKE:
             return self.family[inputs[0]], self.families(inputs[1:]), len(inputs)
-        if op in REDUCTIONS:
-            return self.families(inputs)  # whatever its length, so that ragged sums stay together
-        return tuple(map(self.family.__getitem__, inputs))
+        return self.families(inputs)  # whatever its length, so that ragged sums stay together
 
     def live_families(self, outputs: Sequence[int]) -> list[list[int]]:
         """List the members that `outputs` need of each computed family, inputs' families first."""

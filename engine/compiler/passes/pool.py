@@ -8,6 +8,7 @@ The loop has to gather its inputs, and it saves compiling every member on its ow
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 
 from engine import ops
@@ -18,6 +19,9 @@ LARGE_POOL = 48
 
 def pool(graph: Graph, families: list[list[int]]) -> list[list[int]]:
     """Return `families` with some of them joined, still with inputs first."""
+    depths = Counter([graph.depths[graph.family[x]] for members in families for x in members])
+    if max(depths.values(), default=0) < LARGE_POOL:
+        return families
     alike: dict[Hashable, list[int]] = {}
     for members in families:
         op, inputs = graph.op[members[0]], graph.inputs[members[0]]

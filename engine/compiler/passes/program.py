@@ -55,7 +55,7 @@ class Statement:
 
     start: int = field(init=False, default=0)
     size: int = field(init=False, default=0)
-    needs: Sequence[Statement] = field(init=False, default=())
+    needs: Sequence[Statement] = field(init=False, default=(), repr=False)
     thread: int = field(init=False, default=NOBODY)
 
     @property
@@ -187,9 +187,12 @@ class Program:
 
     def add(self, statement: Any, size: int, varying: bool, reads: Sequence[Operand] = ()) -> Any:
         """Give a statement its slots and append it."""
+        return self._append(statement, size, varying, self.owners(reads))
+
+    def _append(self, statement: Any, size: int, varying: bool, needs: list[Statement]) -> Any:
         owners = self._owners[varying]
         statement.start, statement.size = len(owners) + ROWS * varying, size
-        statement.needs, statement.thread = tuple(self.owners(reads)), self.thread
+        statement.needs, statement.thread = tuple(needs), self.thread
         owners += [statement] * size
         self.statements.append(statement)
         return statement
@@ -214,6 +217,13 @@ class Program:
             known = self.add(Map(op, operands), size, varying, operands).out
             self._known[tuple(key)] = known
         return known
+
+    def scalar(self, op: Op, operands: Sequence[Operand]) -> int:
+        """Return `op` of single slots and literals. It is `map` without the search for a twin."""
+        shared, by_row = self._owners
+        needs = [by_row[x - ROWS] if x >= ROWS else shared[x] for x in operands if type(x) is int]
+        statement, varying = Map(op, operands), any([s.start >= ROWS for s in needs])
+        return self._append(statement, 1, varying, needs).start  # type: ignore[no-any-return]
 
     def reduce(self, terms: Slots, lengths: Slots, peak: bool = False) -> Operand:
         """Return the sum or peak of each run of terms."""

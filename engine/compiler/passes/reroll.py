@@ -32,6 +32,7 @@ from engine.compiler.passes.program import (
     varies,
 )
 from engine.compiler.passes.simplify import Simplified
+from engine.op import Op
 
 
 @dataclass
@@ -83,8 +84,11 @@ class _Roller:
             elif isinstance(item, list):
                 self._loop(item)
             else:
-                inputs = list(map(self._one, self.graph.inputs[item]))
-                self.slot[item] = self._spelled_out(item, inputs)
+                op, inputs = self.graph.op[item], tuple(map(self._one, self.graph.inputs[item]))
+                if type(op) is Op and op not in REDUCTIONS:
+                    self.slot[item] = self.program.scalar(op, inputs)
+                else:
+                    self.slot[item] = self._spelled_out(item, list(inputs))
         self.program.thread = NOBODY
         outputs = self._slots(np.array(self.traced.outputs, dtype=np.int64))
         return Rolled(self.program, arguments, self.parameters, outputs)

@@ -1,6 +1,8 @@
 """The before and after that opens each pass, and the results that a pass must not change."""
 
 import math
+import random
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -17,7 +19,9 @@ from engine import (
     ops,
     primitive,
     relu,
+    sin,
     tanh,
+    value_and_grad,
     values,
 )
 from engine.compiler.passes import printer
@@ -125,6 +129,47 @@ def test_repeats_compiles_the_steps_of_a_simulation_once():
     assert repeat.period == 3 and repeat.steps >= 998
     assert len(repeat.reads) <= 2  # the state stays in a register
     assert jit(simulate)(0.5) == pytest.approx(simulate(0.5), rel=1e-12)
+
+
+def test_a_step_too_long_for_one_kernel_is_cut_into_pieces_that_all_steps_share():
+    functions = random.Random(0).choices(
+        [sin, tanh, abs, lambda x: 0.9 * x, lambda x: x + 0.1], k=1300
+    )
+
+    def simulate(x):
+        for _ in range(5):
+            y = x
+            for f in functions:
+                y = f(y)
+            x = x + y
+        return x
+
+    groups = trace(simulate, 0.5).passes(batched=False, masked=False).forward
+    (repeat,) = (group for group in groups if isinstance(group, Repeat))
+    assert repeat.piece < repeat.period and repeat.steps >= 4
+    assert jit(simulate).map([0.5, -2.0]) == pytest.approx(
+        [simulate(0.5), simulate(-2.0)], rel=1e-9
+    )
+
+
+def test_lines_adds_up_a_path_while_it_is_made():
+    def loss(x):
+        path = [x := tanh(x) + 0.1 for _ in range(300)]
+        return sum((y - 1) ** 2 for y in path)
+
+    assert len(trace(loss, 0.5).passes(batched=False, masked=False).stored) < 20
+    assert jit(loss)(0.5) == pytest.approx(loss(0.5), rel=1e-12)
+
+
+def test_scatter_adds_forces_straight_into_their_sums():
+    def energy(x):
+        return sum(1 / (1 + (a - b) ** 2) ** 3 for a, b in combinations(x, 2))
+
+    f, X = value_and_grad(energy), np.random.default_rng(0).normal(size=(19, 20))
+    scatters, stored = trace(f, X[0]).passes(batched=True, masked=False).scattering
+    assert len(scatters.sums) == 2 and max(s.size for s in stored) < 190
+    expected = np.array([np.hstack(f(x)) for x in X])
+    np.testing.assert_allclose(np.column_stack(jit(f).map(X)), expected, atol=1e-12)
 
 
 SIGNED_ZEROS = {

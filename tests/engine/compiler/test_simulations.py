@@ -33,8 +33,26 @@ def recurrence(choose, w):
     return 3, run
 
 
+def coupled(choose, w):
+    """A step too long for one kernel, with a loss that reads the whole path afterwards."""
+    size, rates = choose.choice([3, 11]), [choose.gauss(0, 0.3) for _ in range(11)]
+    functions = [choose.choice(UNARY) for _ in rates]
+
+    def run(x):
+        x, path = list(x), []
+        for step in range(9):
+            for _ in range(4):
+                for i in range(size):
+                    pull = functions[i](x[i - 1] * w[i % 3]) - x[i] * x[i - 2]
+                    x[i] = 0.8 * x[i] + rates[i] * tanh(-pull * 0.3) + 0.01 * step
+            path += x[:2]
+        return sum((a - 0.3) * (a - 0.3) for a in path)
+
+    return size, run
+
+
 def particles(choose, w):
-    count, axes = choose.choice([6, 7, 13]), choose.choice([2, 3])
+    count, axes = choose.choice([7, 13, 18]), choose.choice([2, 3])
     pairs = [(i, j) for i in range(count) for j in range(i)]
     choose.shuffle(pairs)
 
@@ -71,7 +89,7 @@ def grid(choose, w):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRADWALK_FUZZ", 2))))
-@pytest.mark.parametrize("kind", [recurrence, particles, grid])
+@pytest.mark.parametrize("kind", [recurrence, coupled, particles, grid])
 def test_results_and_gradients_are_the_eager_ones(kind, seed):
     w = list(values([0.4, -0.7, 0.2]))
     (width, f), leaves = kind(random.Random(seed), w), Leaves(w)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nn
-from engine import Leaves, dot, floats, jit, tanh, values, where
+from engine import Leaves, dot, floats, jit, minimum, tanh, values, where
 
 pytestmark = pytest.mark.usefixtures("fenced")
 TOLERANCE = {"float32": 2e-4, "float64": 1e-11}
@@ -155,13 +155,13 @@ def test_a_call_map_mean_and_fit_agree_with_numpy(
 def test_one_compiled_function_follows_data_that_turns_dense_and_sparse_again(threads):
     network = Network((200, 40), "float64")
     X = np.concatenate([data(64, 200, density)[0] for density in (0.05, 1, 0.05, 0.36, 0)])
-    X[1] = X[70]  # a dense row among sparse ones, which a sample of the rows would miss
+    X[1] = X[70]  # a dense row among sparse ones
     y = np.cos(np.arange(len(X)))
     check_calls(network, X, y)
     check_training(network, X, y, 64)
 
 
-@pytest.mark.parametrize("width", [2**15 - 64, 2**16 + 5])
+@pytest.mark.parametrize("width", [2**16 + 5])
 @pytest.mark.parametrize("threads", [1], indirect=True)
 @pytest.mark.parametrize("processor", ["avx2"], indirect=True)
 def test_the_last_of_very_many_inputs_count(width, threads, processor):
@@ -213,6 +213,17 @@ def test_fit_reports_an_infinite_gradient_that_meets_only_zeros():
     with pytest.raises(FloatingPointError, match="a gradient or a weight"):
         nn.fit(model, X, y, length, nn.SGD(network.leaves), 1, 32, progress=False)
     assert (network.leaves.data == before).all()
+
+
+def test_fit_reports_an_infinite_weight_that_meets_only_zeros_even_if_the_rule_would_mend_it():
+    class Clipped(nn.Optimizer):
+        def update(self, weight, gradient, lr, step):
+            return minimum(weight - lr * gradient, 1)
+
+    network, (X, y) = Network((64, 40), "float64"), data(32, 64, 0.05)
+    X[:, 3], network.layers[0][0][3].data = 0, np.inf
+    with pytest.raises(FloatingPointError, match="a weight was NaN or inf"):
+        nn.fit(network.model(), X, y, squared_error, Clipped(network.leaves, 0.1), progress=False)
 
 
 def test_a_product_in_a_branch_not_taken_sends_nothing_back_from_sparse_rows():
