@@ -32,7 +32,7 @@ def _call(traces: TraceCache, owner: weakref.ref[Jit], /, *args: Any, **kwargs: 
     plan = trace.plan(OneCall, get_threads())
     if (compiled := owner()) is not None:
         general = functools.partial(_call, traces, owner)
-        compiled.__call__ = plan.shortcut(general) if plan.shortcut else general
+        compiled.__call__ = plan.shortcut(general) if plan.is_used and plan.shortcut else general
     return plan(chunks)
 
 

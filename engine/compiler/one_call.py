@@ -15,7 +15,7 @@ from engine.compiler.passes.divide import Team
 from engine.compiler.passes.program import Given
 from engine.compiler.plan import Passes, Plan, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
-from engine.compiler.shortcut import shortcut
+from engine.compiler.shortcut import Shortcut, shortcut
 from engine.compiler.traces import Trace
 
 
@@ -77,7 +77,13 @@ class OneCall(TracePlan):
             self._backward = together(self.lower(passes.backward))
             self.seeds = [self.span(given) for given in passes.seeds]
         self.forward = Linked(sequence(forward))
-        self.shortcut = shortcut(trace, self)
+        self.key, self.unchanged, self.unsettled = trace.key, trace.unchanged, trace.unsettled
+        self.is_used = False
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        """The quick way in. It is worth making only for a second call."""
+        return shortcut(self)
 
     @cached_property
     def backward(self) -> Linked:
@@ -86,7 +92,7 @@ class OneCall(TracePlan):
 
     def __call__(self, chunks: list[Any]) -> Any:
         """Return what the function returns for these arguments."""
-        outputs, workspace = self.outputs, self.acquire()
+        outputs, workspace, self.is_used = self.outputs, self.acquire(), True
         passed = self.write(workspace, chunks)
         self.run(self.forward, workspace)
         if outputs.is_scalar and outputs.seeded.size:

@@ -16,7 +16,6 @@ import numpy as np
 from engine.compiler.arguments import NUMBER, PLAIN
 from engine.compiler.kernels.builtin import as_builtin
 from engine.compiler.outputs import Piece
-from engine.compiler.traces import Trace
 from engine.derivatives import nesting
 from engine.tracing import recorders
 
@@ -54,18 +53,18 @@ class _Spelled(str):
     __repr__ = str.__str__
 
 
-def shortcut(trace: Trace, plan: Any) -> Shortcut | None:
+def shortcut(plan: Any) -> Shortcut | None:
     """Return the shortcut to a plan for single calls, with a workspace of its own."""
     signatures: Any
-    signatures, keywords, in_derivative = trace.key
-    outputs, arguments = trace.outputs, plan.passes.arguments
+    signatures, keywords, in_derivative = plan.key
+    outputs, arguments = plan.outputs, plan.passes.arguments
     arrays = [
         x is NUMBER or (isinstance(x, tuple) and x[0] in ("array", "numbers")) for x in signatures
     ]
     layout = outputs.build(lambda piece: piece)
     pieces = list(layout) if type(layout) is tuple else [layout]
     if (
-        keywords or in_derivative or trace.unsettled or outputs.seeded.size or plan.results
+        keywords or in_derivative or plan.unsettled or outputs.seeded.size or plan.results
         or plan.passes.threads > 1 or not (arrays and all(arrays) and all(arguments))
         or not all(isinstance(piece, Piece) and not piece.whole for piece in pieces)
     ):  # fmt: skip
@@ -116,7 +115,7 @@ def shortcut(trace: Trace, plan: Any) -> Shortcut | None:
         run = as_builtin(forward, workspace.address)
     namespace = {
         "ndarray": np.ndarray, "nesting": nesting, "recorders": recorders, "PLAIN": PLAIN, **kinds,
-        "DTYPES": (np.dtype(float), np.dtype("f4"), np.dtype(int)), "unchanged": trace.unchanged,
+        "DTYPES": (np.dtype(float), np.dtype("f4"), np.dtype(int)), "unchanged": plan.unchanged,
         "free": [(run, workspace.check, *views)], "code": forward,
     }  # fmt: skip
     # Under the engine's folder, so that no message takes it for the user's line.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, reduce
-from operator import or_
+from operator import and_, or_
 from typing import Any, NamedTuple
 
 from engine.compiler.kernels.builder import I8, I64, POINTER, Register, Source, Type, Variable, kind
@@ -126,30 +126,45 @@ def multiply(type: Type, height: int, width: int, skipping: bool, sink: Sink | N
 def scan(type: Type, by_rows: bool, checked: bool) -> Source:
     """Set the bits where A is not zero. Its rows are contiguous if `by_rows`, else its columns.
 
-    Skipping 0 * inf would hide a NaN. So if `checked`, and B is not all finite, it sets them all.
+    A bit too many does no harm, so where a sample has no zeros, it sets them all unseen. So it
+    does if `checked` and B is not all finite, as skipping 0 * inf would hide a NaN.
     """
     k, lanes = Kernel(), type.lanes
     f, seen = _factors(k, type), FiniteCheck(k, type)
     if checked:
         with k.loop(f.depth) as step, k.loop(f.vectors * lanes, lanes) as column:
             seen.add(f.b.at(type, step * f.b_down + column).load(type))
-    one, forced = k.constant(I64, 1), seen.failed().select(k.constant(I64, -1), 0)
+    one, spoilt = k.constant(I64, 1), seen.failed()
+
+    def nonzero(row: Any, step: Any) -> Register:
+        return a.at(type, row * f.a_down + step * f.a_across).load(type).differs(0)  # type: ignore[no-any-return]
+
+    def steps(samples: list[Register]) -> tuple[Register, Register]:
+        """Return the bits to start from, and how many steps need a look."""
+        unseen = spoilt | ~(~reduce(and_, samples)).any()
+        return unseen.select(live, 0), unseen.select(0, count)
+
     with _words(k, f) as (first, cells):
         count, a = k.least(f.depth - first, WORD), f.a.at(type, first * f.a_across)
         live = ((one << (count - 1)) << 1) - 1
-        together = 1 if by_rows else lanes
-        with k.loop(f.rows, together) as row:
-            start, bits = a.at(type, row * f.a_down), Variable(forced.spread(together))
-            with k.loop(count, lanes // together) as step:
-                nonzero = start.at(type, step * f.a_across).load(type).differs(0)
-                if by_rows:
-                    bits.value |= (
-                        nonzero.bits_as(kind(f"i{lanes}", 1)).to(I64, signed=False) << step
-                    )
-                else:
-                    old = bits.value
-                    bits.value = nonzero.select(old | (one << step).spread(lanes), old)
-            cells.at(I64, row).store(bits.value & live.spread(together))
+        if by_rows:
+            start, stop = steps(
+                [nonzero((f.rows * n) >> 2, (count * n) >> 2 & -lanes) for n in range(4)]
+            )
+            with k.loop(f.rows) as row:
+                bits = Variable(start)
+                with k.loop(stop, lanes) as step:
+                    found = nonzero(row, step).bits_as(kind(f"i{lanes}", 1))
+                    bits.value |= found.to(I64, signed=False) << step
+                cells.at(I64, row).store(bits.value & live)
+        else:
+            with k.loop(f.rows, lanes) as row:
+                start, stop = steps([nonzero(row, (count * n) >> 2) for n in range(4)])
+                bits = Variable(start.spread(lanes))
+                with k.loop(stop) as step:
+                    marked = bits.value | (one << step).spread(lanes)
+                    bits.value = nonzero(row, step).select(marked, bits.value)
+                cells.at(I64, row).store(bits.value)
     return k.finish()
 
 

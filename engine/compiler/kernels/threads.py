@@ -28,8 +28,9 @@ MOST_THREADS = 32
 _AWAY, _IDLE, _RESERVED, _POSTED, _TAKEN, _DONE = range(6)
 _WORKSPACE, _ROWS, _CODE, _SERVED = 1, 2, 3, 16  # words of a mailbox after its state
 _BOX = 32  # words
-_SHIFT = 600  # jobs, after which a worker checks that it is of use
+_SHIFT = 300  # jobs, after which a worker checks that it is of use
 _TICKS = 0.02  # seconds. Other threads' times are counted only every few milliseconds.
+_SLIP = 0.0005  # seconds that a worker may lose without a rival
 _SPINS = 60_000  # between offers of the core to other threads
 _PATIENCE = 150  # offers before a worker goes to sleep
 
@@ -183,8 +184,10 @@ def _is_crowded(server: Linked, box: int) -> bool | None:
         wall = time.perf_counter() - began
         if _boxes[box + _SERVED] < _SHIFT:
             return None
+        if time.thread_time() - mine < 0.8 * wall - _SLIP:
+            return True
         if wall > _TICKS:
-            return time.thread_time() - mine < 0.8 * wall or time.process_time() - ours < 1.6 * wall
+            return time.process_time() - ours < 1.6 * wall
 
 
 def _serve(server: Linked, box: int, alarm: threading.Event) -> None:

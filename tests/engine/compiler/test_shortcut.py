@@ -1,4 +1,4 @@
-"""From its second call on, a small function takes a shortcut. Nothing may show that it does."""
+"""From its third call on, a small function takes a shortcut. Nothing may show that it does."""
 
 import weakref
 
@@ -11,7 +11,7 @@ from engine.compiler import jit as general_path
 
 def warmed(f, *arguments):
     fast = jit(f)
-    fast(*arguments)
+    fast(*arguments), fast(*arguments)
     assert fast.__call__.__name__ == "shortcut"
     return fast
 
