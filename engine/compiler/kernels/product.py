@@ -124,7 +124,8 @@ def _block_shape(rows: int, vectors: int, skipping: bool) -> tuple[int, int]:
 
     def cycles(shape: tuple[int, int]) -> float:
         height, width = shape
-        step = max(height * width, height + width, 8) + (height + width) / 4
+        from_afar = 4 * width if skipping and rows > 3 else 0  # B is then read out of order
+        step = max(height * width, height + width, 8, from_afar) + (height + width) / 4
         if skipping:  # the more rows a block has, the fewer steps are zero in all of them
             step = (step + 6) * (1 + height / 10)
         return -(-rows // height) * -(-vectors // width) * step
@@ -140,7 +141,7 @@ def _kernels(layout: Layout, p: _Problem, user: User | None) -> list[Call]:
     vectors = -(-columns // type.lanes)
     live = min(rows, layout.rows) if p.rows_per_row else rows
     (a_down, a_across), (b_down, _), (c_down, _) = map(first_steps, (p.a, p.b, p.c))
-    worthwhile = vectors > 1 and (rows >= 4 or p.b_is_finite) and depth >= 16
+    worthwhile = columns > 4 and (rows >= 4 or p.b_is_finite) and depth >= 16
     skipping = p.may_be_sparse and worthwhile and 1 in (a_down, a_across)
     bits_down = round_up(rows)
     arguments = matmul.Arguments(
