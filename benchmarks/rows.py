@@ -108,7 +108,8 @@ def scalar(short: str, work: str, model: str, size: int, tenfold: int) -> list[R
         row(f"first-{short}", "That, against slower code too",
             "gradient", one, SCALARS, time="first"),
         Row(f"tenfold-{short}", "That at ten times the size",
-            large, [small], floor=1, scale=10, rounds=1),
+            large, [small], floor=1, scale=10, time="first"),
+        Row(f"passes-{short}", "That again, so with no work for LLVM", large, [small], scale=10),
     ]  # fmt: skip
 
 
@@ -160,6 +161,7 @@ ROWS = [
     fit("fit-batch-7", "batch 7, 7,000 rows", batch=7, rows=7000),
     fit("fit-batch-1000", "batch 1,000", batch=1000),
     fit("fit-float64", "float64", dtype="float64", tolerance=1e-9),
+    fit("fit-linear", "784-10, shuffled", hidden=(), shuffle=True),
     row("predict-many", "`predict`, 10,000 rows",
         "predict", problem("unlabelled", rows=10_000), ARRAYS, tolerance=1e-4),
     row("predict-one", "`predict`, one row",
@@ -172,7 +174,7 @@ ROWS = [
     row("map-millions", "`map`, 2,000,000 rows (112 MB of output)",
         "gradients", MILLIONS, ["heyoka", "Dr.Jit"]),
     row("model-build", "Building 546,000 weights", "build", LARGE, ["PyTorch"]),
-    row("model-save", "Saving them", "save", LARGE, ["PyTorch"]),
+    row("model-save", "Saving them again", "save", LARGE, ["PyTorch"]),
     row("model-load", "Loading them", "load", LARGE, ["PyTorch"]),
     crowded("all", "`fit` on all cores", 1),
     crowded("busy", "`fit` with one of two cores busy", 1 / 1.5),

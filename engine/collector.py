@@ -1,10 +1,23 @@
 """Spares the cycle collector searches that cannot find anything. It always stays on."""
 
 import gc
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 RARELY = 10_000  # young collections between two deeper ones, in place of 10
+
+
+_usual: list[int] = []  # the user's setting, while ours is in force
+
+
+def _restore() -> None:
+    with suppress(IndexError):
+        gc.set_threshold(gc.get_threshold()[0], _usual.pop())
+
+
+if hasattr(os, "register_at_fork"):  # the thread that would restore it may not be in the child
+    os.register_at_fork(after_in_child=_restore)
 
 
 @contextmanager
@@ -15,7 +28,8 @@ def young_collections_only() -> Iterator[None]:
         yield
         return
     try:
+        _usual.append(usual)
         gc.set_threshold(young, RARELY)
         yield
     finally:
-        gc.set_threshold(gc.get_threshold()[0], usual)
+        _restore()

@@ -9,11 +9,10 @@ from engine import ops, tracing
 from engine.backward import topological
 from engine.value import Constant, Value, result
 
-TOGETHER = 4
+TOGETHER = 4  # sweeps
 
-Totals = dict[
-    Any, tuple[Any, Any]
-]  # each node's gradient, and the condition under which it has one
+# Each node's gradient, and the condition under which it has one.
+Totals = dict[Any, tuple[Any, Any]]
 
 
 def shares(node: Value, g: Any, symbolic: bool = False) -> Iterator[tuple[int, Any, Any]]:

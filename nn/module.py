@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from operator import is_
 from types import MemberDescriptorType
-from typing import Any, Self, SupportsIndex, TypeVar
+from typing import Any, Self, SupportsIndex
 
 from engine import Leaves, Unwatched, Value, Watch, is_tracing
 from nn import summary
 from nn.parts import HOLDERS, Part, all_leaves, contents, is_leaf
-
-T = TypeVar("T")
 
 # The modules whose parameters() is running. An override may lead back to one of them.
 _asked: ContextVar[frozenset[int]] = ContextVar("asked", default=frozenset())
@@ -77,24 +75,21 @@ class Memo(Unwatched):
     def __init__(self) -> None:
         self.compiled: dict[Any, Any] = {}
         self.columns: list[Any] = []  # of the DataFrame that it was last fitted to
+        self.tensors: Any = None  # the leaves by name, dropped at each new search
         self._leaves = Leaves()
         self._unchanged: Callable[[], bool] | None = None
         self._misses = 0
-        self._derived: dict[Any, Any] = {}
 
-    def derived(self, module: Module, make: Callable[[Module], T]) -> T:
-        """Return `make(module)`, which is kept while the search for parameters still holds."""
-        derived = self._derived if self._unchanged is not None and self._unchanged() else {}
-        if make not in derived:
-            derived[make] = make(module)
-        return derived[make]  # type: ignore[no-any-return]
+    def watched_leaves(self) -> Leaves | None:
+        """Return the leaves that the last search found, if it is known to hold still."""
+        return self._leaves if self._unchanged is not None and self._unchanged() else None
 
     def parameters(self, module: Module) -> Leaves:
         """Return the module's leaves, searching again only if something on the way has changed."""
-        if self._unchanged is not None and self._unchanged():
+        if self.watched_leaves() is not None:
             self._misses = 0
             return self._leaves
-        self._derived = {}
+        self.tensors = None
         found, holders = _search(module)
         if len(found) != len(self._leaves) or not all(map(is_, found, self._leaves)):
             self._leaves = found

@@ -33,6 +33,18 @@ def _as_in_pytorch(module: Part) -> Named:
 
 def tensors(model: Module) -> dict[str, Tensor]:
     """Name every leaf in `model`: those in attributes, and any more that `parameters` lists."""
+    memo = model._memo
+    leaves = memo.watched_leaves() if type(model).parameters is Module.parameters else None
+    if leaves is not None and memo.tensors is not None:
+        return memo.tensors  # type: ignore[no-any-return]
+    table = _named(model)
+    # The watch is over the leaves alone, so a table that holds anything else could go stale.
+    if leaves is not None and len(leaves) == sum(len(x.entries) for x in table.values()):
+        memo.tensors = table
+    return table
+
+
+def _named(model: Module) -> dict[str, Tensor]:
     found = list(search(model, _as_in_pytorch))
     named = [(".".join(map(str, route)), part) for route, part in found if isinstance(part, Tensor)]
     kinds = {type(part) for _, part in found if isinstance(part, Module)}

@@ -29,7 +29,7 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
     """Write `model` to `path`. An earlier file there is replaced whole or not at all."""
     if not isinstance(model, Module):
         raise TypeError(f"save takes a Module and then a path, not a {type(model).__name__} first")
-    arrays = {name: tensor.read() for name, tensor in model._memo.derived(model, tensors).items()}
+    arrays = {name: tensor.read() for name, tensor in tensors(model).items()}
     if not arrays:
         raise ValueError(f"this {type(model).__name__} has no weights to save")
     metadata = {_VERSION_KEY: VERSION}
@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str], into: Module | None = None) -> Any:
         plan = _plan(metadata, arrays)
         if into is None:
             into = _rebuild(plan, arrays, ours=_VERSION_KEY in metadata)
-        targets = into._memo.derived(into, tensors)
+        targets = tensors(into)
         if isinstance(into, Sequential):
             arrays = _renumbered(arrays, targets)
         _check_shapes(arrays, targets)

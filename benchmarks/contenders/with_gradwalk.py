@@ -98,7 +98,7 @@ def gradients(model: str, settings: Any, x: Any) -> Trial:
 
 
 def compile_again(model: str, settings: Any, x: Any) -> Trial:
-    """Its warm time is that of tracing and compiling alone, with LLVM already loaded."""
+    """Its warm time is that of tracing and the passes alone, as the kernels are cached."""
     return Trial(lambda: gradient(model, settings, x).run())
 
 

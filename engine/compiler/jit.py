@@ -88,13 +88,10 @@ class Jit:
                 f"{trace.dtype}; tracing took {trace.tracing_seconds:.3f} s and compiling "
                 f"{trace.compiling_seconds:.3f} s",
             ]
-            for (batched, masked), threads in {
-                k[:2]: k[2].threads for k in trace.passes_made
-            }.items():
-                passes, how = (
-                    trace.passes(batched, masked),
-                    "for each row" if batched else "for one call",
-                )
+            teams = {(batched, masked): team for batched, masked, team in trace.passes_made}
+            for (batched, masked), (threads, _) in teams.items():
+                passes = trace.passes(batched, masked)  # undivided, as the user wrote it
+                how = "for each row" if batched else "for one call"
                 how += f", with products divided among {threads} threads" * (threads > 1)
                 for title, groups in (("forward", passes.forward), ("backward", passes.backward)):
                     if groups:

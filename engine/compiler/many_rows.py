@@ -13,8 +13,9 @@ from engine.compiler.kernels.call import Linked, address_of
 from engine.compiler.kernels.layout import CURSOR
 from engine.compiler.kernels.tasks import together
 from engine.compiler.passes.divide import Team
+from engine.compiler.passes.pipeline import Passes
 from engine.compiler.passes.program import Given, round_up
-from engine.compiler.plan import Passes, Workspace
+from engine.compiler.plan import Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.row_plan import (
     LARGEST_TILE,

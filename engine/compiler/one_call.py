@@ -12,8 +12,9 @@ from engine.compiler.kernels.call import Linked, sequence
 from engine.compiler.kernels.moves import inside
 from engine.compiler.kernels.tasks import together
 from engine.compiler.passes.divide import Team
+from engine.compiler.passes.pipeline import Passes
 from engine.compiler.passes.program import Given
-from engine.compiler.plan import Passes, Plan, Workspace
+from engine.compiler.plan import Plan, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.shortcut import Shortcut, shortcut
 from engine.compiler.traces import Trace

@@ -13,8 +13,9 @@ from engine.compiler.kernels import native, rows
 from engine.compiler.kernels.call import address_of
 from engine.compiler.kernels.tasks import Task
 from engine.compiler.one_call import TracePlan
+from engine.compiler.passes.pipeline import Passes
 from engine.compiler.passes.program import NOBODY, Given, round_up
-from engine.compiler.plan import Passes, Workspace
+from engine.compiler.plan import Workspace
 from engine.compiler.traces import Trace
 
 LARGEST_TILE = 256

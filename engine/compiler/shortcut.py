@@ -116,7 +116,7 @@ def shortcut(plan: Any) -> Shortcut | None:
     namespace = {
         "ndarray": np.ndarray, "nesting": nesting, "recorders": recorders, "PLAIN": PLAIN, **kinds,
         "DTYPES": (np.dtype(float), np.dtype("f4"), np.dtype(int)), "unchanged": plan.unchanged,
-        "free": [(run, workspace.check, *views)], "code": forward,
+        "free": [(run, workspace.check, *views)], "kept_alive": (forward, plan.places),
     }  # fmt: skip
     # Under the engine's folder, so that no message takes it for the user's line.
     exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)

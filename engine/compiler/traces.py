@@ -20,8 +20,8 @@ from engine.compiler.outputs import Outputs
 from engine.compiler.passes.divide import ALONE, Team, useful_threads
 from engine.compiler.passes.graph import Kind
 from engine.compiler.passes.outline import Item, outline
+from engine.compiler.passes.pipeline import Passes
 from engine.compiler.passes.simplify import simplify
-from engine.compiler.plan import Passes
 from engine.compiler.trace import Tape, recording
 from engine.derivatives import nested
 from engine.storage import Places

@@ -17,8 +17,9 @@ from engine.compiler.kernels.moves import clear, inside
 from engine.compiler.kernels.product import User
 from engine.compiler.kernels.rules import RuleCode
 from engine.compiler.kernels.tasks import Task, together
+from engine.compiler.passes.pipeline import Passes
 from engine.compiler.passes.program import NOBODY, Given, Product, is_all_of, round_up
-from engine.compiler.plan import Passes, Workspace
+from engine.compiler.plan import Workspace
 from engine.compiler.row_plan import RowPlan
 from engine.compiler.traces import Trace
 from engine.storage import Places, Run

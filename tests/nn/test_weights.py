@@ -2,6 +2,7 @@ import json
 import os
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -305,3 +306,24 @@ def test_saving_again_follows_every_change_to_the_model(tmp_path):
         change()
         nn.save(model, path)
         assert nn.load(path).parameters().data.tolist() == model.parameters().data.tolist()
+
+
+def test_saving_again_follows_fixed_numbers_and_whatever_an_override_lists(tmp_path):
+    class Extended(nn.Module):
+        def __init__(self):
+            self.layer, self.extra = nn.Layer(3, 2), SimpleNamespace(leaves=[])
+
+        def parameters(self):
+            return [*super().parameters(), *self.extra.leaves]
+
+    extended, fixed, path = Extended(), nn.Layer(3, 2), tmp_path / "model.safetensors"
+    fixed.neurons[0].w = np.ones(3)
+    for model in (extended, fixed):
+        model.parameters()
+        nn.save(model, path)
+    extended.extra.leaves.append(Value(5.0))
+    fixed.neurons[0].w *= 3
+    nn.save(extended, path)
+    assert load_file(path)["parameters"].tolist() == [5.0]
+    nn.save(fixed, path)
+    assert load_file(path)["weight"][0].tolist() == [3.0] * 3

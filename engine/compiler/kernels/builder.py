@@ -51,7 +51,7 @@ def kind(element: str, lanes: int, /) -> Type:
 
 
 F32, F64, POINTER, VOID = (kind(name, 1) for name in ("float", "double", "ptr", "void"))
-I8, I16, I32, I64 = (kind(f"i{bits}", 1) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (kind(f"i{bits}", 1) for bits in (8, 32, 64))
 
 
 def _arithmetic(real: str, whole: str, flipped: bool = False) -> Callable[[Any, Any], Register]:
@@ -91,7 +91,7 @@ class Register:
     __mul__ = __rmul__ = _arithmetic("fmul contract", "mul")
     __sub__ = _arithmetic("fsub contract", "sub")
     __rsub__ = _arithmetic("fsub contract", "sub", flipped=True)
-    unfused_minus = _arithmetic("fsub", "sub")
+    unfused_minus, unfused_times = _arithmetic("fsub", "sub"), _arithmetic("fmul", "mul")
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", flipped=True)
     __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and", "or", "xor"))
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from engine import ops
 from engine.compiler.kernels.builder import Register, Type
 from engine.compiler.kernels.call import Kernel
 from engine.compiler.kernels.instructions import instruction
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.passes.program import Map, Operand, single
-from engine.compiler.passes.repeats import ROUND
+from engine.compiler.passes.repeats import stays_in_code
 
 
 def key_of(operand: Operand) -> Any:
@@ -46,7 +45,7 @@ def results(
         inputs: list[Register | float] = []
         for operand in statement.operands:
             if isinstance(operand, float):
-                if not read_literals or operand in ROUND or statement.op is ops.POWER:
+                if not read_literals or stays_in_code(statement.op, operand):
                     inputs.append(operand)
                     continue
                 operand = operand.hex()

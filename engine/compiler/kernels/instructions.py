@@ -8,7 +8,7 @@ from engine import ops
 from engine.compiler.kernels import vector_math
 from engine.compiler.kernels.builder import Code, Register, Type, Variable
 from engine.compiler.kernels.vector_math import libm
-from engine.compiler.passes.graph import DIFFERENCE
+from engine.compiler.passes.graph import DIFFERENCE, ROUNDED_PRODUCT
 from engine.op import Op
 
 
@@ -36,6 +36,7 @@ _LOWERING: dict[Op, Callable[..., Register]] = {
     ops.NEG: _negate,
     ops.MUL: _multiply,
     DIFFERENCE: Register.unfused_minus,
+    ROUNDED_PRODUCT: Register.unfused_times,
     ops.DIV: lambda x, y: x / y,
     ops.POW: partial(libm, "pow"),
     ops.POWER: vector_math.power,

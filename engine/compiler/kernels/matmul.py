@@ -25,8 +25,7 @@ Sink = Callable[[Kernel, Type], Callable[[Register, Register], None]]
 class Arguments(NamedTuple):
     """What these kernels start with: numbers in a call, and registers in a kernel.
 
-    A size that depends on the batch is `min(most, live_rows * per_row - skipped)`. A fixed one has
-    `per_row` 0 and `skipped` minus the size.
+    A size is `min(most, live_rows * per_row)`. A fixed one has itself as `per_row`.
     """
 
     a: Any
@@ -43,10 +42,8 @@ class Arguments(NamedTuple):
     upcoming_size: Any  # of those numbers in bytes, or 0 if there are none
     rows: Any  # the most
     rows_per_row: Any
-    rows_skipped: Any
     depth: Any
     depth_per_row: Any
-    depth_skipped: Any
 
 
 def _factors(k: Kernel, type: Type) -> Arguments:
@@ -55,8 +52,8 @@ def _factors(k: Kernel, type: Type) -> Arguments:
     return f._replace(
         **{name: k.workspace.at(type, getattr(f, name)) for name in "abc"},
         bits=k.cell(f.bits),
-        rows=k.least(f.rows, k.rows * f.rows_per_row - f.rows_skipped),
-        depth=k.least(f.depth, k.rows * f.depth_per_row - f.depth_skipped),
+        rows=k.least(f.rows, k.rows * f.rows_per_row),
+        depth=k.least(f.depth, k.rows * f.depth_per_row),
     )
 
 

@@ -149,10 +149,8 @@ def _kernels(layout: Layout, p: _Problem, user: User | None) -> list[Call]:
         a_down=a_down, a_across=a_across, b_down=b_down, c_down=c_down,
         bits=layout.cells(bits_down * -(-depth // matmul.WORD)) if skipping else 0,
         bits_down=bits_down, upcoming=p.upcoming[0], upcoming_size=p.upcoming[1],
-        rows=rows, rows_per_row=p.rows_per_row,
-        rows_skipped=0 if p.rows_per_row else -rows,
-        depth=depth, depth_per_row=p.depth_per_row,
-        depth_skipped=0 if p.depth_per_row else -depth,
+        rows=rows, rows_per_row=p.rows_per_row or rows,
+        depth=depth, depth_per_row=p.depth_per_row or depth,
     )  # fmt: skip
     sink, more = (user.sink, user.arguments(int(p.c[0, 0]))) if user else (None, [])
     shape = _block_shape(max(live, 1), vectors, skipping)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from engine import ops
 from engine.compiler.kernels.builder import I64, Register, Variable
 from engine.compiler.kernels.call import Call, Kernel
 from engine.compiler.kernels.elementwise import each_row
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.passes.program import varies
-from engine.compiler.passes.repeats import ROUND, Repeat, Source
+from engine.compiler.passes.repeats import Feed, Repeat, stays_in_code
+from engine.op import Op
 
 NARROW = 250  # statements. A shorter step mostly waits for itself, so two vectors of rows share it.
 
@@ -39,10 +39,11 @@ class _Piece:
         self.columns: list[Any] = []
         k = self.k = Kernel()
         first, stop, table, pitch = k.argument(), k.argument(), k.pointer(), k.argument()
+        own = len(k.given)
         vectors = 1 + (repeat.period < NARROW)
         with each_row(k, layout, repeat[0].varies, vectors) as (self.type, self.first_row):
-            sources = (source for place in places for source in repeat.sources[place])
-            handed = dict.fromkeys((x.maker, x.operands[0]) for x in sources if x.carried)
+            feeds = (feed for place in places for feed in repeat.feeds[place])
+            handed = dict.fromkeys((x.maker, x.operands[0]) for x in feeds if x.carried)
             self.carried: dict[Any, Variable] = {
                 (maker, x): Variable(self._read([x])) for maker, x in handed
             }
@@ -53,10 +54,11 @@ class _Piece:
                 if (last := repeat[maker - repeat.period]) in layout.stored:
                     self._pointer([layout.address(last.start)], last.varies).store(variable.value)
         self.source, self.table = k.finish(), np.array(self.columns, np.int64).T.copy()
+        self.same_in_all = k.given[own:]
 
     def call(self, first: int, stop: int) -> Call:
         """Return the call for some of the steps."""
-        return Call(self.source, [first, stop, self.table, len(self.columns), *self.k.given[4:]])
+        return Call(self.source, [first, stop, self.table, len(self.columns), *self.same_in_all])
 
     def _step(self, places: range) -> None:
         layout, repeat = self.layout, self.repeat
@@ -64,12 +66,12 @@ class _Piece:
         loaded: dict[Any, Register] = {}
         handed = {maker for maker, _ in self.carried}
 
-        def value(source: Source, fixed: bool) -> Register | float:
-            operands, maker, carried = source
+        def value(feed: Feed, op: Op) -> Register | float:
+            operands, maker, carried = feed
             if maker is not None:
                 return self.carried[maker, operands[0]].value if carried else results[maker]
             is_literal = type(operands[0]) is float
-            if is_literal and (fixed or operands[0] in ROUND):
+            if is_literal and stays_in_code(op, operands[0]):
                 return operands[0]  # type: ignore[no-any-return]
             if (key := (is_literal, operands)) not in loaded:
                 loaded[key] = self._literal(operands) if is_literal else self._read(operands)
@@ -77,15 +79,16 @@ class _Piece:
 
         for place in places:
             twins, op = repeat[place :: repeat.period], repeat[place].op
-            inputs = [value(source, op is ops.POWER) for source in repeat.sources[place]]
+            inputs = [value(feed, op) for feed in repeat.feeds[place]]
             results[place] = instruction(self.k, self.type, op, inputs)
-            if not layout.stored.isdisjoint(twins[:-1] if place in handed else twins):
+            # What is handed on can be stored once, after the loop, if no step reads it from memory.
+            later = place in handed and twins[-1].start not in repeat.reads
+            if not layout.stored.isdisjoint(twins[:-1] if later else twins):
                 addresses = [
                     layout.address(s.start) if s in layout.stored else self.unwanted for s in twins
                 ]
-                self._pointer(addresses, twins[0].varies).store(
-                    as_number(results[place], self.type)
-                )
+                pointer = self._pointer(addresses, twins[0].varies)
+                pointer.store(as_number(results[place], self.type))
         for (maker, _), variable in self.carried.items():
             variable.value = as_number(results[maker], self.type)
 

@@ -23,7 +23,7 @@ from engine.compiler.passes.program import NOBODY, Slots, cut
 LEAST_JOB = 5000  # cycles that a job must take to repay handing it to another core
 LEAST_SUM = 48  # partial results for each thread, below which the caller adds them all up
 REMOTE = 12  # how much dearer a partial result from another core is than an input from memory
-ROWS, DEPTH, COLUMNS = range(3)
+BY_ROWS, BY_DEPTH, BY_COLUMNS = range(3)
 
 
 class Team(NamedTuple):
@@ -108,25 +108,25 @@ class _Divider:
             block.out.shape[1],
         )
         if (makers == makers[0]).all() and (shares := self._as_made(makers[0], LEAST_LOOP)):
-            return DEPTH, shares
+            return BY_DEPTH, shares
         if shares := self._as_made(makers.max(axis=1), 1):
-            return ROWS, shares
+            return BY_ROWS, shares
         threads = self.team.threads if _effort(block) >= self.large else 1
         if rows > max(depth, columns):
-            return ROWS, cut(rows, threads)
+            return BY_ROWS, cut(rows, threads)
         wide = columns * REMOTE * threads >= 2 * depth and len(cut(columns, threads)) == threads
         if wide and (self.team.keeps_weights or len(cut(depth, threads)) < threads):
-            return COLUMNS, cut(columns, threads)
-        return DEPTH, cut(depth, threads)
+            return BY_COLUMNS, cut(columns, threads)
+        return BY_DEPTH, cut(depth, threads)
 
     def _block(self, block: Block) -> Iterator[Job]:
         left, right, out = block.left, block.right, block.out
         axis, shares = self._choose(block)
-        if axis != ROWS:  # weights are laid out once, so all their uses are cut alike
+        if axis != BY_ROWS:  # weights are laid out once, so all their uses are cut alike
             axis, shares = self.cuts.setdefault((right.item(0), *right.shape), (axis, shares))
         if len(shares) == 1:
             yield NOBODY, block
-        elif axis == DEPTH:
+        elif axis == BY_DEPTH:
             parts = [Block(left[:, share], right[share], out) for share in shares]
             yield from enumerate(parts)
             sums = cut(out.size, len(parts) if out.size >= LEAST_SUM * len(parts) else 1)
@@ -135,7 +135,7 @@ class _Divider:
                 yield thread, Total(parts, share)
         else:
             for thread, share in enumerate(shares):
-                rows, columns = (share, slice(None)) if axis == ROWS else (slice(None), share)
+                rows, columns = (share, slice(None)) if axis == BY_ROWS else (slice(None), share)
                 piece = Block(left[rows], right[:, columns], out[rows][:, columns])
                 self.maker[piece.out] = thread
                 yield thread, piece

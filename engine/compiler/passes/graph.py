@@ -21,6 +21,8 @@ from engine.op import Op
 SUM = Op("sum", "sum", lambda *xs: sum(xs), lambda g, out, *xs: (g,) * len(xs))
 # Fusing one of its two like products into it would make a*a - b*b nonzero where a equals b.
 DIFFERENCE = replace(ops.SUB)
+# A product that is computed twice must round alike, so neither copy may fuse with a sum.
+ROUNDED_PRODUCT = replace(ops.MUL)
 REDUCTIONS = (SUM, ops.PEAK, ops.DOT)
 _IRREGULAR = {*REDUCTIONS, ops.POWER, ops.TAKE}  # whose shape is not just their inputs' families
 _PRODUCTS = (ops.MUL, ops.POWER)

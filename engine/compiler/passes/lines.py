@@ -12,10 +12,11 @@ from itertools import chain
 from typing import Any
 
 from engine import ops
+from engine.compiler.passes.graph import ROUNDED_PRODUCT
 from engine.compiler.passes.program import Map, Statement
 
 _SUMS = {ops.ADD, ops.SUB}
-_CHEAP = {*_SUMS, ops.MUL, ops.NEG}
+_CHEAP = {*_SUMS, ops.MUL, ROUNDED_PRODUCT, ops.NEG}
 _LIGHT = {*_CHEAP, ops.POWER}
 FAR = 100  # statements. LLVM orders what lies nearer than this.
 LONG_AGO = 50  # statements, after which a number has most likely left the registers
@@ -73,6 +74,7 @@ def recomputing(line: list[Any]) -> list[Statement]:
         for needed in s.needs:
             if needed in again and latest.get(needed, -LONG_AGO) <= index - LONG_AGO:
                 latest[needed] = index
+                needed.op = ROUNDED_PRODUCT if needed.op is ops.MUL else needed.op
                 result.append(needed)
         if s in again:
             latest[s] = index

@@ -13,7 +13,8 @@ def describe(groups: Sequence[Group]) -> list[str]:
     lines = []
     for scalar, run in groupby(groups, key=is_line):
         if scalar:
-            names = Counter(s.op.name for group in run for s in group if isinstance(s, Map))
+            distinct = dict.fromkeys(s for group in run for s in group)  # some are computed twice
+            names = Counter(s.op.name for s in distinct if isinstance(s, Map))
             counts = ", ".join(f"{count:,} {name}" for name, count in names.most_common())
             lines.append(f"straight-line code: {counts}")
         else:

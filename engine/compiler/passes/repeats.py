@@ -13,18 +13,24 @@ from typing import Any, NamedTuple
 
 from engine import ops
 from engine.compiler.passes.program import ROWS, Statement
+from engine.op import Op
 
 LONGEST_LINE = 500  # LLVM's time grows faster than a block's length
 LONGEST_STEP = 1000  # a longer one is cut into lines, and hands everything on through memory
 LONGEST_PERIOD = 20_000
 LEAST_STEPS = 3
-ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}  # LLVM can simplify with these, so they stay in the code
+_ROUND = {0.0, 0.5, 1.0, -1.0, 2.0}
 _PROBE = 24
 _NEAR = 32  # statements, within which twins must read alike
 _LETTERS = 1_000_000  # fewer than Unicode has
 
 
-class Source(NamedTuple):
+def stays_in_code(op: Op, literal: float) -> bool:
+    """Say whether a literal is worth writing into shared code, as that is simpler for it."""
+    return literal in _ROUND or op is ops.POWER
+
+
+class Feed(NamedTuple):
     """Where one operand of a statement comes from, in each step."""
 
     operands: Sequence[Any]  # by step: slots or literals
@@ -41,24 +47,25 @@ class Repeat(list[Any]):
         self.period, self.steps = period, len(statements) // period
         self.piece = period if period <= LONGEST_STEP else LONGEST_LINE
         self.reads: set[int] = set()  # the slots that must be in memory
-        self.sources: list[list[Source]] = []
+        self.feeds: list[list[Feed]] = []
         for place in range(period):
             operands = zip(*[s.operands for s in self[place::period]], strict=True)
             columns = zip(operands, zip(*reaches[place::period], strict=True), strict=True)
-            self.sources.append([self._source(place, *column) for column in columns])
+            self.feeds.append([self._feed(place, *column) for column in columns])
 
-    def _source(self, place: int, operands: Sequence[Any], reaches: Sequence[int]) -> Source:
+    def _feed(self, place: int, operands: Sequence[Any], reaches: Sequence[int]) -> Feed:
         if type(operands[0]) is float:
-            return Source(operands)
+            return Feed(operands)
         first, reach = reaches[0], reaches[-1]
         if reaches[1:].count(reach) == self.steps - 1:
             if first == reach <= place % self.piece:
-                return Source(operands, place - reach)
-            if self.piece == self.period and first > place < reach <= place + self.period:
+                return Feed(operands, place - reach)
+            from_step_before = first > place and place < reach <= place + self.period
+            if from_step_before and self.piece == self.period:
                 self.reads.add(operands[0])
-                return Source(operands, place - reach + self.period, carried=True)
+                return Feed(operands, place - reach + self.period, carried=True)
         self.reads.update(operands)
-        return Source(operands)
+        return Feed(operands)
 
 
 def cut_line(line: list[Any]) -> Iterator[list[Statement]]:
@@ -97,7 +104,7 @@ def _spelled(line: list[Any]) -> tuple[str, list[Any]]:
         form, reach = [s.op], []
         for x in s.operands:
             if type(x) is float:
-                form.append(x.hex() if x in ROUND or s.op is ops.POWER else "")
+                form.append(x.hex() if stays_in_code(s.op, x) else "")
                 reach.append(0)
             else:
                 back = index - made.get(x, -ROWS)

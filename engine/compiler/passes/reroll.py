@@ -74,7 +74,8 @@ class _Roller:
                 self.slot[argument.nodes] = given.slots
             arguments.append(given)
         self._place_parameters(jobs)
-        for self.program.thread, item in jobs:
+        for thread, item in jobs:
+            self.program.thread = thread
             if isinstance(item, Block):
                 self._product(item)
             elif isinstance(item, Total):
@@ -95,11 +96,13 @@ class _Roller:
 
     def _place_parameters(self, jobs: list[Job]) -> None:
         blocks = [(thread, item) for thread, item in jobs if isinstance(item, Block)]
-        for self.program.thread, block in sorted(blocks, key=lambda job: -job[1].right.size):
+        for thread, block in sorted(blocks, key=lambda job: -job[1].right.size):
+            self.program.thread = thread
             for nodes in (block.right, block.left):
                 if self._are_unplaced(nodes).all() and _are_distinct(nodes):
                     self._place(nodes)
-        for self.program.thread, item in jobs:
+        for thread, item in jobs:
+            self.program.thread = thread
             if isinstance(item, list):
                 for nodes in self._columns(item):
                     self._place_any(nodes)

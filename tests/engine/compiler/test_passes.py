@@ -152,6 +152,31 @@ def test_a_step_too_long_for_one_kernel_is_cut_into_pieces_that_all_steps_share(
     )
 
 
+def test_the_last_step_may_read_its_own_state_where_the_others_read_data():
+    def simulate(x, y, measured):
+        x = sin(x)
+        for step in range(10):
+            z = x = sin(x + y)
+            for _ in range(18):
+                z = sin(z) + 0.1
+            y = z - (measured[step] if step < 9 else x)
+        return y
+
+    arguments = 0.3, 0.2, np.linspace(1, 2, 10)
+    assert jit(simulate)(*arguments) == pytest.approx(simulate(*arguments), rel=1e-12)
+
+
+def test_a_product_that_is_computed_again_has_one_value():
+    def shortfall(a, b):
+        z = best = maximum(a * b, a)
+        for _ in range(200):
+            z = sin(z) + 0.1
+        return z, best - a * b
+
+    _, gaps = jit(shortfall).map(*np.random.default_rng(0).random((2, 50)) + 1)
+    assert not gaps.any()
+
+
 def test_lines_adds_up_a_path_while_it_is_made():
     def loss(x):
         path = [x := tanh(x) + 0.1 for _ in range(300)]

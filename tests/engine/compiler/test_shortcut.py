@@ -1,5 +1,6 @@
 """From its third call on, a small function takes a shortcut. Nothing may show that it does."""
 
+import gc
 import weakref
 
 import numpy as np
@@ -107,3 +108,14 @@ def test_it_steps_aside_inside_a_derivative_or_a_trace():
     fast = warmed(lambda x: x * x, 2.0)
     assert grad(lambda x: fast(x) + fast(2.0) * x)(3.0) == 10.0
     assert jit(lambda x: fast(x) + fast(2.0))(3.0) == 13.0
+
+
+def test_it_keeps_the_weights_that_it_reads_when_its_trace_is_replaced():
+    scale = 1.0
+    fast = warmed(lambda x: floats(sum(values(np.full(20_000, 2.0))[::1000] * x) * scale), 1.0)
+    scale = 2.0
+    fast.map([1.0, 2.0])
+    scale = 1.0
+    gc.collect()
+    rubbish = [np.full(20_000 + k, 7.0) for k in range(200)]
+    assert (fast(1.0), len(rubbish)) == (40.0, 200)
