@@ -1,9 +1,10 @@
 """Spares the cycle collector searches that cannot find anything. It always stays on."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from engine.forking import in_child
 
 RARELY = 10_000  # young collections between two deeper ones, in place of 10
 
@@ -16,8 +17,7 @@ def _restore() -> None:
         gc.set_threshold(gc.get_threshold()[0], _usual.pop())
 
 
-if hasattr(os, "register_at_fork"):  # the thread that would restore it may not be in the child
-    os.register_at_fork(after_in_child=_restore)
+in_child(_restore)  # the thread that would restore it may not be in the child
 
 
 @contextmanager

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any
@@ -16,11 +14,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine import tracing
 from engine.collector import young_collections_only
+from engine.forking import cached_property, lasting_lock
 from engine.value import Value, number
 
 SLACK = 64  # vector loads may run this many numbers past the last leaf
 MANY = 10_000
-_moving = threading.Lock()
+_moving = lasting_lock()
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:

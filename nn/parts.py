@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, compress
 from typing import Any
 
@@ -74,22 +73,24 @@ class Tensor:
 
     shape: tuple[int, ...]
     entries: list[Any]
+    _sorted: tuple[Leaves, list[bool] | None] | None = None
 
-    @cached_property
-    def _free(self) -> list[bool] | None:
-        return None if all_leaves(self.entries) else list(map(is_leaf, self.entries))
-
-    @cached_property
-    def _leaves(self) -> Leaves:
-        return Leaves(compress(self.entries, self._free) if self._free else self.entries)
+    def _leaves(self) -> tuple[Leaves, list[bool] | None]:
+        """Return the entries that are leaves and, if there are others, which they are."""
+        if self._sorted is None:
+            free = None if all_leaves(self.entries) else list(map(is_leaf, self.entries))
+            self._sorted = Leaves(compress(self.entries, free) if free else self.entries), free
+        return self._sorted
 
     def read(self) -> NDArray[Any]:
         """Return the numbers."""
-        return np.reshape(floats(self.entries) if self._free else self._leaves.data, self.shape)
+        leaves, free = self._leaves()
+        return np.reshape(floats(self.entries) if free else leaves.data, self.shape)
 
     def write(self, numbers: NDArray[Any]) -> None:
         """Set the entries that are leaves."""
-        self._leaves.data = numbers.ravel()[self._free] if self._free else numbers
+        leaves, free = self._leaves()
+        leaves.data = numbers.ravel()[free] if free else numbers
 
 
 def search(model: Part, inside: Callable[[Part], Named]) -> Iterator[tuple[Route, Any]]:

@@ -179,6 +179,29 @@ def a_forked_child_forgets_that_another_thread_was_tracing():
 
 
 @scenario
+def a_forked_child_compiles_what_another_thread_was_in_the_midst_of():
+    from engine.compiler import many_rows
+
+    inside, leave, linked = threading.Event(), threading.Event(), many_rows.Linked
+
+    def slowly(call):
+        many_rows.Linked = linked
+        inside.set()
+        leave.wait()
+        return linked(call)
+
+    def child():
+        assert jit(abs).map([-2.0]).tolist() == [2.0]
+
+    many_rows.Linked = slowly
+    threading.Thread(target=jit(abs).map, args=([1.0],)).start()
+    inside.wait()
+    pid = in_child(child)
+    leave.set()
+    assert os.waitpid(pid, 0)[1] == 0
+
+
+@scenario
 def a_forked_child_trains_and_compiles_while_the_parent_is_busy():
     model, losses, stop = network(), train(network()), threading.Event()
     assert any(thread.name.startswith("gradwalk") for thread in threading.enumerate())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from engine.compiler.row_plan import (
     tile_size,
 )
 from engine.compiler.traces import Trace
+from engine.forking import cached_property
 
 COPY_BYTES = 1 << 24  # of rows that need converting, at a time
 
@@ -121,16 +121,16 @@ class ManyRows(RowPlan):
             self.release(workspace)
 
     def _map(self, workspaces: list[Workspace], arrays: list[Any], results: list[Any]) -> None:
-        first = workspaces[0]
-        count, counter = len(arrays[0]), self.job + rows.NEXT_ROW
-        bite = round_up(count // (32 * len(workspaces)) + 1, self.layout.tile)
-        first.cells[counter] = 0
-        for workspace in workspaces:
+        first, count, tile, job = workspaces[0], len(arrays[0]), self.layout.tile, self.job
+        bite = round_up(count // (32 * len(workspaces)) + 1, tile)
+        share = round_up(-(-count // len(workspaces)), tile)
+        for k, workspace in enumerate(workspaces):
             self.point(workspace, self.columns, arrays)
             self.point(workspace, self.out_arrays, results)
-            workspace.cells[self.job + rows.COUNTER] = first.address + 8 * counter
-            workspace.cells[self.job + rows.STOP] = count
-            workspace.cells[self.job + rows.BITE] = bite
+            workspace.cells[job + rows.BITE] = bite
+            workspace.cells[job + rows.NEIGHBOUR] = workspaces[k - 1].address + 8 * job
+            workspace.cells[job + rows.NEXT_ROW] = k * share
+            workspace.cells[job + rows.STOP] = min((k + 1) * share, count)
         if len(workspaces) == 1:
             self.run(self._mapping, first)
             return

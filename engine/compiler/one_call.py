@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from engine.compiler.plan import Plan, Workspace
 from engine.compiler.results import Compiled, Pullback, with_values
 from engine.compiler.shortcut import Shortcut, shortcut
 from engine.compiler.traces import Trace
+from engine.forking import cached_property
 
 
 class TracePlan(Plan):

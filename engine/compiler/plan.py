@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from engine.compiler.passes.program import (
 from engine.compiler.passes.repeats import Repeat
 from engine.compiler.passes.scatter import Scatters
 from engine.compiler.passes.schedule import Group, reads
+from engine.forking import cached_property
 from engine.ops import position
 from engine.storage import Places, aligned_zeros
 

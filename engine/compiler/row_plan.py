@@ -24,7 +24,7 @@ CACHE_BYTES = 400_000  # a tile should stay in the second-level cache
 
 def tile_size(passes: Passes, dtype: np.dtype[Any], count: int) -> int:
     """Choose how many of `count` rows to work on at once."""
-    lanes = native.host().vector_bytes // dtype.itemsize
+    lanes = native.host().lanes(dtype.itemsize)
     if count < lanes:
         return 1 << (count - 1).bit_length()
     fitting = CACHE_BYTES // max(passes.row_size * dtype.itemsize, 1)
@@ -85,7 +85,7 @@ class RowPlan(TracePlan):
     ) -> None:
         super().__init__(trace, passes, tile, most_rows)
         layout = self.layout
-        self.job, self.dtypes = layout.cells(rows.NEXT_ROW + 1), dtypes
+        self.job, self.dtypes = layout.cells(rows.STOP + 1), dtypes
         self.columns = [layout.cells(2) for _ in dtypes]
         self.seed_arrays = [layout.cells(2) for _ in passes.seeds]
         self.out_arrays = [layout.cells(2) for _ in self.outputs.pieces]

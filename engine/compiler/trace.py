@@ -20,6 +20,7 @@ from engine import ops, tracing
 from engine.arithmetic import infix
 from engine.compiler.arrays import TracedArray, numpy_problem
 from engine.compiler.passes.graph import Nonlinear
+from engine.forking import in_child
 from engine.functions import floats
 from engine.op import BUILT_IN, Op
 from engine.storage import Parameter
@@ -270,8 +271,7 @@ def _after_fork() -> None:
     _switch(mine)  # type: ignore[arg-type]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+in_child(_after_fork)
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class Trace:
         """Return the function as loops, for as many threads as `rows` at a time keep busy."""
         if batched not in self._outlines:
             self._outlines[batched] = self.timed(outline, self.traced, batched)
-        work, lanes = self._outlines[batched], native.host().vector_bytes // self.dtype.itemsize
+        work, lanes = self._outlines[batched], native.host().lanes(self.dtype.itemsize)
         threads = min(most.threads, useful_threads(work, rows, lanes))
         key = (
             batched,

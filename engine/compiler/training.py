@@ -33,7 +33,7 @@ def _steps() -> Source:
     cells, job, body = k.cell(k.argument()), k.cell(k.argument()), k.callee()
     first, stop, batch = (cells.at(I64, cell).load(I64) for cell in (FIRST, END, BATCH))
     step, next_row = cells.at(F64, STEP), job.at(I64, rows.NEXT_ROW)
-    job.at(I64, rows.COUNTER).store(next_row)
+    job.at(I64, rows.NEIGHBOUR).store(job)
     job.at(I64, rows.BITE).store(batch)
     with k.loop(stop, batch, first) as start:
         end = k.least(start + batch, stop)

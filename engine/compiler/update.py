@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from engine.compiler.passes.divide import LEAST_JOB
 from engine.compiler.passes.program import cut, round_up
 from engine.compiler.trace_cache import TraceCache
 from engine.compiler.traces import Trace
+from engine.forking import cached_property
 from engine.leaves import Leaves
 from engine.storage import aligned_zeros
 from engine.value import Value

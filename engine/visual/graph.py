@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import chain, count
 
 import numpy as np
 
 from engine import ops, tracing
 from engine.backward import NO_GRADIENT, topological
+from engine.forking import cached_property
 from engine.op import BUILT_IN
 from engine.storage import Parameter
 from engine.sweep import shares

@@ -2,15 +2,16 @@
 
 import base64
 import os
-import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import graphviz
 
+from engine.forking import lasting_lock
+
 _FORMATS = ("svg", "png", "pdf", "jpg", "jpeg", "dot", "gv")
-_lock = threading.Lock()  # Graphviz keeps its state in globals
+_lock = lasting_lock()  # Graphviz keeps its state in globals
 
 
 @cache

@@ -51,7 +51,7 @@ def kind(element: str, lanes: int, /) -> Type:
 
 
 F32, F64, POINTER, VOID = (kind(name, 1) for name in ("float", "double", "ptr", "void"))
-I8, I32, I64 = (kind(f"i{bits}", 1) for bits in (8, 32, 64))
+BOOL, I8, I32, I64 = (kind(f"i{bits}", 1) for bits in (1, 8, 32, 64))
 
 
 def _arithmetic(real: str, whole: str, flipped: bool = False) -> Callable[[Any, Any], Register]:

@@ -41,7 +41,7 @@ class Layout:
     def __init__(self, program: Program, dtype: Any, tile: int, rows: int) -> None:
         self.program, self.tile = program, tile
         self.dtype, self.real = np.dtype(dtype), real_type(dtype)
-        self.lanes = native.host().vector_bytes // self.real.size
+        self.lanes = native.host().lanes(self.real.size)
         self.row_lanes = min(self.lanes, tile)
         self.size = 2 * ALIGNMENT
         self._thread = 0

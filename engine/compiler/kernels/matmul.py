@@ -12,7 +12,17 @@ from functools import cache, lru_cache, reduce
 from operator import and_, or_
 from typing import Any, NamedTuple
 
-from engine.compiler.kernels.builder import I8, I64, POINTER, Register, Source, Type, Variable, kind
+from engine.compiler.kernels.builder import (
+    BOOL,
+    I8,
+    I64,
+    POINTER,
+    Register,
+    Source,
+    Type,
+    Variable,
+    kind,
+)
 from engine.compiler.kernels.call import Kernel
 from engine.compiler.kernels.instructions import FiniteCheck
 
@@ -79,7 +89,7 @@ def _steps(k: Kernel, f: Arguments, rows: list[Register], skipping: bool) -> Ite
         with k.repeat(lambda: left.value.differs(0)):
             bits = left.value
             left.value = bits & (bits - 1)
-            yield first + k.intrinsic("cttz", bits, k.constant(kind("i1", 1), 1))
+            yield first + k.intrinsic("cttz", bits, k.constant(BOOL, 1))
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
 import weakref
@@ -16,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from engine.compiler.kernels.builder import Source
+from engine.forking import lasting_lock
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,9 @@ class Processor:
     name: str
     features: str
 
-    @property
-    def vector_bytes(self) -> int:
-        """The width of a vector. Where registers are narrower than 32 bytes, LLVM pairs them."""
-        return 64 if "+avx512f" in self.features else 32
+    def lanes(self, itemsize: int) -> int:
+        """Count the numbers in a vector. Where registers are under 32 bytes, LLVM pairs them."""
+        return (64 if "+avx512f" in self.features else 32) // itemsize
 
     @property
     def registers(self) -> int:
@@ -97,15 +96,10 @@ def _load(code: bytes) -> Any:
     return engine
 
 
-_lock = threading.RLock()
+_lock = lasting_lock()
 _alive: weakref.WeakValueDictionary[Source, Function] = weakref.WeakValueDictionary()
 _recent: deque[Function] = deque(maxlen=512)  # a retrace finds most of its code here
 _engines: deque[tuple[Any, list[weakref.ref[Function]]]] = deque()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def compiled(sources: Iterable[Source]) -> dict[Source, Function]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.compiler.kernels.builder import (
+    BOOL,
     F64,
     I8,
     I64,
@@ -25,9 +26,9 @@ from engine.compiler.kernels.moves import first_steps, transposed
 from engine.compiler.passes.program import ROWS, Given, Slots
 
 READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "uint8")))
-# A job's cells: a pointer to the next row, which threads may share; the end; how many rows to
-# claim at once; and, a cache line further on, room for that next row.
-COUNTER, STOP, BITE, NEXT_ROW = 0, 1, 2, 8
+# A job's cells: how many rows to claim at once, and a pointer to another thread's job or to itself.
+# A cache line further on are the next of its own rows, and their end.
+BITE, NEIGHBOUR, NEXT_ROW, STOP = 0, 1, 8, 9
 
 
 def _width(layout: Layout, count: int) -> int:
@@ -119,23 +120,29 @@ def store(layout: Layout, slots: Slots, array: int) -> Call:
 @cache
 def _tiles() -> Source:
     k = Kernel()
-    job, tile, body = k.cell(k.argument()), k.argument(), k.callee()
-    counter = job.at(I64, COUNTER).load(POINTER)
-    stop, bite = (job.at(I64, cell).load(I64) for cell in (STOP, BITE))
-    first = Variable(tile)
+    own, tile, body = k.cell(k.argument()), k.argument(), k.callee()
+    bite, job = own.at(I64, BITE).load(I64), Variable(own)
+    first, more = Variable(tile), Variable(k.constant(BOOL, 1))
 
-    def claim() -> Any:
-        first.value = k.emit(I64, f"atomicrmw add {counter}, {bite} monotonic")
+    def claim() -> Register:
+        first.value = k.emit(I64, f"atomicrmw add {job.value.at(I64, NEXT_ROW)}, {bite} monotonic")
         return first.value < stop
 
-    with k.repeat(claim):
-        end = k.least(first.value + bite, stop)
-        with k.loop(end, tile, first.value) as start:
-            k.cell(CURSOR).store(start)
-            k.run(body, k.least(tile, end - start))
+    with k.repeat(lambda: more.value):
+        stop = job.value.at(I64, STOP).load(I64)
+        with k.repeat(claim):
+            end = k.least(first.value + bite, stop)
+            with k.loop(end, tile, first.value) as start:
+                k.cell(CURSOR).store(start)
+                k.run(body, k.least(tile, end - start))
+        job.value = job.value.at(I64, NEIGHBOUR).load(POINTER)
+        more.value = job.value.differs(own)
     return k.finish()
 
 
 def tiles(layout: Layout, job: int, body: Call) -> Call:
-    """Return the call that runs `body` on one tile after another, as the cells at `job` say."""
+    """Return the call that runs `body` on one tile after another, as the cells at `job` say.
+
+    A thread takes its own rows first, which may still be in its cache, and then helps the others.
+    """
     return Call(_tiles(), [job, layout.tile, body])

@@ -69,7 +69,7 @@ class RuleCode:
         self, real: Type, outside: bool, cell: int, count: int, starts: Sequence[int]
     ) -> list[Call]:
         """Update `count` weights and not one more. `starts`: gradients, weights and state."""
-        lanes = native.host().vector_bytes // real.size
+        lanes = native.host().lanes(real.size)
         whole, calls = count - count % lanes, []
         for first, size, width in ((0, whole, lanes), (whole, count - whole, 1)):
             if size:

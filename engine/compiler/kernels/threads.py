@@ -22,6 +22,7 @@ import numpy as np
 
 from engine.compiler.kernels.builder import I8, I32, I64, POINTER, Register, Source, Variable
 from engine.compiler.kernels.call import Call, Kernel, Linked, address_of, sequence
+from engine.forking import in_child
 from engine.storage import aligned_zeros
 
 MOST_THREADS = 32
@@ -223,5 +224,4 @@ def _forget_workers() -> None:
     _boxes[:] = _AWAY
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+in_child(_forget_workers)

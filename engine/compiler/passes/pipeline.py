@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from engine.compiler.passes.differentiate import Flow, differentiate
 from engine.compiler.passes.divide import Team, divide
 from engine.compiler.passes.outline import Item
@@ -18,6 +16,7 @@ from engine.compiler.passes.reroll import reroll
 from engine.compiler.passes.scatter import Scatters, find_scatters
 from engine.compiler.passes.schedule import reads, schedule
 from engine.compiler.passes.simplify import Simplified
+from engine.forking import cached_property
 
 
 class Passes:
