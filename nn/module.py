@@ -32,6 +32,8 @@ class Module(Part):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, as subclasses need not call __init__
         object.__setattr__(module, "_memo", Memo())
+        # Once `vars` has been read, CPython finds attributes twice as fast in a plain dict.
+        object.__setattr__(module, "__dict__", {})
         return module
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

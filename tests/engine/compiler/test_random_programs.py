@@ -51,7 +51,7 @@ def test_eager_compiled_map_and_finite_differences_agree(seed):
         weights.zero_grad()
         if not isinstance(result, float):
             result.backward()
-        return np.append(weights.grad, floats(result))
+        return np.hstack([weights.grad, floats(result)])
 
     fast = jit(program)
     rows = [program(x, i) for x, i in zip(X.tolist(), index, strict=True)]
@@ -72,7 +72,7 @@ def test_each_processor_computes_the_eager_gradient_in_both_precisions(seed, pro
     def gradient_of(result):
         weights.zero_grad()
         (result + weights[0]).backward()
-        return np.append(weights.grad, floats(result))
+        return np.hstack([weights.grad, floats(result)])
 
     close(gradient_of(fast(X[0], index[0])), gradient_of(rows[0]), tolerance)
     close(gradient_of(sum(fast.map(X, index)[::2])), gradient_of(sum(rows[::2])), tolerance)
