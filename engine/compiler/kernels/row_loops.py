@@ -78,7 +78,9 @@ class _Loop:
 
     def staggered(self) -> None:
         """Start each element during the one before. The processor cannot see that far ahead."""
-        k, cut = self.k, len(self.group) // 3
+        k, size = self.k, len(self.group)
+        # Cut in the second quarter, where the fewest numbers have to be handed on.
+        cut = min(range(size // 4, size // 2), key=lambda cut: len(outside(self.group[cut:])))
         early, late = self.group[:cut], self.group[cut:]
         wanted = outside(late)
 
