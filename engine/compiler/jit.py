@@ -88,7 +88,7 @@ class Jit:
                 f"{trace.dtype}; tracing took {trace.tracing_seconds:.3f} s and compiling "
                 f"{trace.compiling_seconds:.3f} s",
             ]
-            teams = {(batched, masked): team for batched, masked, team in trace.passes_made}
+            teams = {(batched, masked): team for batched, masked, team in sorted(trace.passes_made)}
             for (batched, masked), (threads, _) in teams.items():
                 passes = trace.passes(batched, masked)  # undivided, as the user wrote it
                 how = "for each row" if batched else "for one call"

@@ -120,12 +120,9 @@ def multiply(type: Type, height: int, width: int, skipping: bool, sink: Sink | N
                 place.at(type, v * lanes).store(total.value)
         if take is not None:
             with k.loop(k.least(f.rows - top, height)) as i:
-                line_start, offset = (
-                    block.at(type, (i * width - first) * lanes),
-                    (top + i) * f.c_down,
-                )
+                line_start = block.at(type, (i * width - first) * lanes)
                 with k.loop((first + width) * lanes, lanes, panel * lanes) as column:
-                    take(offset + column, line_start.at(type, column).load(type))
+                    take((top + i) * f.c_down + column, line_start.at(type, column).load(type))
     return k.finish()
 
 
@@ -144,7 +141,8 @@ def scan(type: Type, by_rows: bool, checked: bool) -> Source:
     one, spoilt = k.constant(I64, 1), seen.failed()
 
     def nonzero(row: Any, step: Any) -> Register:
-        return a.at(type, row * f.a_down + step * f.a_across).load(type).differs(0)  # type: ignore[no-any-return]
+        numbers: Register = a.at(type, row * f.a_down + step * f.a_across).load(type)
+        return numbers.differs(0)
 
     def steps(samples: list[Register]) -> tuple[Register, Register]:
         """Return the bits to start from, and how many steps need a look."""
@@ -155,9 +153,8 @@ def scan(type: Type, by_rows: bool, checked: bool) -> Source:
         count, a = k.least(f.depth - first, WORD), f.a.at(type, first * f.a_across)
         live = ((one << (count - 1)) << 1) - 1
         if by_rows:
-            start, stop = steps(
-                [nonzero((f.rows * n) >> 2, (count * n) >> 2 & -lanes) for n in range(4)]
-            )
+            spots = [((f.rows * n) >> 2, ((count * n) >> 2) & -lanes) for n in range(4)]
+            start, stop = steps([nonzero(*spot) for spot in spots])
             with k.loop(f.rows) as row:
                 bits = Variable(start)
                 with k.loop(stop, lanes) as step:

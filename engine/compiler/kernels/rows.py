@@ -82,9 +82,8 @@ def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any], first: 
     if given.role == "columns":
         upcoming = layout.cells(layout.tile)
         layout.upcoming[given] = upcoming, dtype.itemsize
-    return Call(
-        kernel, [array, by_row[0, 0] - first, down, across, first, first + given.size, upcoming]
-    )
+    corner = by_row[0, 0] - first
+    return Call(kernel, [array, corner, down, across, first, first + given.size, upcoming])
 
 
 @cache

@@ -105,7 +105,7 @@ def everything(kind, seed, threads):
         found += [floats(result), leaves.grad]
     optimizer = nn.SGD(choose.choice([leaves, leaves, leaves[5:]]), 0.01, momentum=0.5)
     nn.fit(model, X, y, error, optimizer, 2, choose.choice([1, 20, 290]), seed=0, progress=False)
-    return [*found, nn.predict(model, X), leaves.data], loss.explain()
+    return [*found, nn.predict(model, X), leaves.data], loss
 
 
 @pytest.mark.usefixtures("fenced")
@@ -117,8 +117,8 @@ def test_dividing_the_work_changes_no_result(kind, seed, threads, monkeypatch):
     monkeypatch.setattr(divide, "LEAST_JOB", 1)
     if seed % 2:  # the last thread goes first, which shows any missing wait
         monkeypatch.setattr(tasks, "side_by_side", lambda jobs: sequence([*chain(*jobs[::-1])]))
-    actual, explained = everything(kind, seed, 2 + seed // 2 % 2)
-    assert "divided among" in explained
+    actual, loss = everything(kind, seed, 2 + seed // 2 % 2)
+    assert all("divided among" in loss.explain() for _ in range(2))
     for found, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-11)
 
