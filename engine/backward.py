@@ -51,13 +51,16 @@ def closure(op: Op) -> Closure:
 
     def send_back(node: Any) -> None:
         parents, saved = node._parents, node._saved
-        shares = op.contributions(node._grad, *saved)
+        try:
+            shares = op.rule(node._grad, *saved)
+        except ArithmeticError:  # where IEEE has inf or NaN
+            shares = op.contributions(node._grad, *saved)
         if op.gate is not None:
             chosen = op.gate(*saved[1:])
             shares = [share if chosen[k] else None for k, share in enumerate(shares)]
-        for parent, share in zip(parents, shares, strict=True):
+        for k, share in enumerate(shares):
             if share is not None:
-                parent._grad += share
+                parents[k]._grad += share
 
     return send_back
 

@@ -1,6 +1,7 @@
 """The functions that take whole sequences, and `primitive`, which adds an op."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,13 @@ def _listed(xs: Iterable[Any], name: str) -> list[Any]:
 
 def dot(xs: Iterable[Any], ys: Iterable[Any]) -> Any:
     """Return the sum of the products of two equally long sequences, as a single node."""
-    left, right = _listed(xs, "dot"), _listed(ys, "dot")
+    left = xs if isinstance(xs, list) else _listed(xs, "dot")
+    right = ys if isinstance(ys, list) else _listed(ys, "dot")
     if len(left) != len(right):
         raise ValueError(f"dot needs equal lengths, not {len(left)} and {len(right)}")
-    both = left + right
-    if both and all(issubclass(kind, Value) for kind in set(map(type, both))):
-        return both[0].apply(ops.DOT, both)  # the usual case, with no test of each input
+    both = [*left, *right]
+    if both and all(map(isinstance, both, repeat(Value))):
+        return both[0].apply(ops.DOT, both)  # the usual case, with no loop in Python
     return ops.DOT(*both) if both else 0.0
 
 

@@ -158,9 +158,12 @@ class Value(Arithmetic):
         """Make the node for `op` of `inputs`."""
         if recorders and (record := recorders.get(get_ident())):
             return record(op, inputs)
-        parents = tuple([x if isinstance(x, Value) else constant(x) for x in inputs])
-        data = [parent._data for parent in parents]
-        return result(op, parents, (op.forward(*data), *data))
+        parents, data = [], []
+        for x in inputs:
+            parent = x if isinstance(x, Value) else constant(x)
+            parents.append(parent)
+            data.append(parent._data)
+        return result(op, tuple(parents), (op.forward(*data), *data))
 
     def backward(self) -> None:
         """Compute the slope of this value with respect to everything that it was made from."""
