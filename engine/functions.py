@@ -12,6 +12,8 @@ from engine.value import Value, number
 
 
 def _listed(xs: Iterable[Any], name: str) -> list[Any]:
+    if isinstance(xs, list):
+        return xs
     if isinstance(xs, np.ndarray):
         if xs.ndim != 1:
             raise ValueError(f"{name} takes a flat sequence, not an array of shape {xs.shape}")
@@ -21,8 +23,7 @@ def _listed(xs: Iterable[Any], name: str) -> list[Any]:
 
 def dot(xs: Iterable[Any], ys: Iterable[Any]) -> Any:
     """Return the sum of the products of two equally long sequences, as a single node."""
-    left = xs if isinstance(xs, list) else _listed(xs, "dot")
-    right = ys if isinstance(ys, list) else _listed(ys, "dot")
+    left, right = _listed(xs, "dot"), _listed(ys, "dot")
     if len(left) != len(right):
         raise ValueError(f"dot needs equal lengths, not {len(left)} and {len(right)}")
     both = [*left, *right]

@@ -157,48 +157,49 @@ def threads_call_map_compile_fit_and_draw_at_once():
         list(pool.map(work, range(8 * SCALE)))
 
 
-@scenario
-def a_forked_child_forgets_that_another_thread_was_tracing():
+def fork_during(work, child):
+    """Run `child` in a process that is forked while another thread waits inside `work(pause)`."""
     inside, leave = threading.Event(), threading.Event()
 
-    def slow(x):
+    def pause():
         inside.set()
         leave.wait()
-        return x
 
-    def child():
-        with ThreadPoolExecutor(1) as pool:  # its thread gets the identity that the tracer had
-            assert not pool.submit(engine.is_tracing).result()
-
-    tracer = threading.Thread(target=engine.jit(slow), args=(1.0,))
-    tracer.start()
+    threading.Thread(target=work, args=(pause,)).start()
     inside.wait()
     pid = in_child(child)
     leave.set()
     assert os.waitpid(pid, 0)[1] == 0
+
+
+@scenario
+def a_forked_child_forgets_that_another_thread_was_tracing():
+    def child():
+        with ThreadPoolExecutor(1) as pool:  # its thread gets the identity that the tracer had
+            assert not pool.submit(engine.is_tracing).result()
+
+    fork_during(lambda pause: jit(lambda x: pause() or x)(1.0), child)
 
 
 @scenario
 def a_forked_child_compiles_what_another_thread_was_in_the_midst_of():
     from engine.compiler import many_rows
 
-    inside, leave, linked = threading.Event(), threading.Event(), many_rows.Linked
+    linked = many_rows.Linked
 
-    def slowly(call):
-        many_rows.Linked = linked
-        inside.set()
-        leave.wait()
-        return linked(call)
+    def work(pause):
+        def slowly(call):
+            many_rows.Linked = linked
+            pause()
+            return linked(call)
+
+        many_rows.Linked = slowly
+        jit(abs).map([1.0])
 
     def child():
         assert jit(abs).map([-2.0]).tolist() == [2.0]
 
-    many_rows.Linked = slowly
-    threading.Thread(target=jit(abs).map, args=([1.0],)).start()
-    inside.wait()
-    pid = in_child(child)
-    leave.set()
-    assert os.waitpid(pid, 0)[1] == 0
+    fork_during(work, child)
 
 
 @scenario

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,14 +57,41 @@ def results(
         yield statement, result
 
 
+class Lanes(NamedTuple):
+    """The rows that code is working on: the type that holds them, and where they start."""
+
+    type: Type
+    first_row: Register
+    workspace: Register
+
+    def at(self, address: Any, varying: bool = True) -> Register:
+        """Point to these rows of the slot at `address`, or to its one number."""
+        return (self.first_row if varying else self.workspace).at(self.type, address)
+
+    def read(self, address: Any, varying: bool) -> Register:
+        """Read these rows of a slot, or its one number into every lane."""
+        type = self.type if varying else self.type.times(1)
+        return self.at(address, varying).load(type).spread(self.type.lanes)
+
+    def literal(self, word: Register) -> Register:
+        """Put a number that `as_words` packed into every lane."""
+        real = self.type.times(1)
+        return word.to(real.of(f"i{real.bits}")).bits_as(real).spread(self.type.lanes)
+
+
+def as_words(layout: Layout, numbers: Sequence[float]) -> list[int]:
+    """Pack literals as a kernel's arguments, in the type that it computes in."""
+    with np.errstate(over="ignore"):
+        words: list[int] = np.array(numbers, layout.dtype).view(f"i{layout.real.size}").tolist()
+    return words
+
+
 @contextmanager
-def each_row(
-    k: Kernel, layout: Layout, varying: bool, vectors: int = 1
-) -> Iterator[tuple[Type, Register]]:
-    """Loop over the rows, if they matter. Give the type that holds some, and where they start."""
+def each_row(k: Kernel, layout: Layout, varying: bool, vectors: int = 1) -> Iterator[Lanes]:
+    """Loop over the rows, if they matter, that many vectors of them at a time."""
     if not layout.along_rows(varying):
-        yield layout.real, k.workspace
+        yield Lanes(layout.real, k.workspace, k.workspace)
         return
-    lanes = math.gcd(layout.tile, layout.row_lanes * vectors)
-    with k.loop(k.rows, lanes) as row:
-        yield layout.real.times(lanes), k.workspace.at(layout.real, row)
+    count = math.gcd(layout.tile, layout.row_lanes * vectors)
+    with k.loop(k.rows, count) as row:
+        yield Lanes(layout.real.times(count), k.workspace.at(layout.real, row), k.workspace)

@@ -117,6 +117,10 @@ class Layout:
         step = self.row_step(slots)
         return first[..., None] + step * np.arange(self.tile) if step else first
 
+    def widest(self, count: int) -> int:
+        """Return the lanes of the widest vector that `count` numbers can fill."""
+        return min(self.lanes, 1 << count.bit_length() - 1)
+
     def along_rows(self, varying: bool) -> bool:
         """Say whether vector lanes are rows, rather than neighbouring elements of one row."""
         return varying and self.tile > 1

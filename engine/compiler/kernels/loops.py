@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from engine.compiler.kernels.builder import F64, Register, Type
+from engine.compiler.kernels.builder import Register, Type
 from engine.compiler.kernels.call import Call, Kernel, address_table
-from engine.compiler.kernels.elementwise import each_row, outside, results
+from engine.compiler.kernels.elementwise import as_words, each_row, outside, results
 from engine.compiler.kernels.instructions import as_number
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.passes.program import Map, Slots, round_up, varies
@@ -20,21 +21,18 @@ def lower_line(layout: Layout, group: Sequence[Map]) -> Call:
     """Return the call that runs scalar statements."""
     k, shared = Kernel(), len(group) < SHORT_LINE
 
-    def pointer(slot: int) -> Register:
-        address = layout.address(slot)
-        base = first_row if varies(slot) else k.workspace
-        return base.at(type, k.argument(address) if shared else address)
+    def address(slot: int) -> Any:
+        return k.argument(layout.address(slot)) if shared else layout.address(slot)
 
     def read(slot: int | str) -> Register:
         if isinstance(slot, str):
-            bits = int(np.array(float.fromhex(slot)).view(np.int64))
-            return k.argument(bits).bits_as(F64).to(layout.real).spread(type.lanes)
-        return pointer(slot).load(type if varies(slot) else layout.real).spread(type.lanes)
+            return lanes.literal(k.argument(*as_words(layout, [float.fromhex(slot)])))
+        return lanes.read(address(slot), varies(slot))
 
-    with each_row(k, layout, group[0].varies) as (type, first_row):
-        for statement, x in results(k, group, type, read, shared):
-            if statement in layout.stored:
-                pointer(statement.start).store(as_number(x, type))
+    with each_row(k, layout, group[0].varies) as lanes:
+        for s, x in results(k, group, lanes.type, read, shared):
+            if s in layout.stored:
+                lanes.at(address(s.start), s.varies).store(as_number(x, lanes.type))
     return k.as_call()
 
 

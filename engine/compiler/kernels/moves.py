@@ -125,8 +125,7 @@ class Mover:
             to, start, to_steps, from_steps = to.T, start.T, to_steps[::-1], from_steps[::-1]
         rows, columns = to.shape
         turn = from_steps[1] != 1
-        fits = min(self.layout.lanes, columns, rows if turn else columns)
-        lanes = 1 << fits.bit_length() - 1
+        lanes = self.layout.widest(min(rows, columns) if turn else columns)
         # Each width is a kernel to compile, which a small move would not repay.
         rare = lanes < self.layout.lanes and (lanes < 4 or to.size < 2048)
         if to_steps[1] != 1 or (turn and from_steps[0] != 1) or rare:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.kernels.builder import I32, I64, Register, Type, Variable
+from engine.compiler.kernels.builder import I32, I64, Register, Variable
 from engine.compiler.kernels.call import Call, Kernel, address_table
-from engine.compiler.kernels.elementwise import each_row, key_of, outside, results
+from engine.compiler.kernels.elementwise import Lanes, each_row, key_of, outside, results
 from engine.compiler.kernels.instructions import as_number
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.kernels.moves import clear
@@ -50,8 +50,7 @@ def lower_row_loop(layout: Layout, group: Sequence[Map]) -> list[Call]:
 
 
 class _Loop:
-    type: Type
-    first_row: Register
+    lanes: Lanes
     at: dict[Any, Register]  # this element's address in each array
 
     def __init__(self, layout: Layout, group: Sequence[Map]) -> None:
@@ -72,8 +71,8 @@ class _Loop:
         k = self.k
         with k.loop(self.count) as i:
             self._go_to(i)
-            with each_row(k, self.layout, True) as (self.type, self.first_row):
-                for statement, x in results(k, self.group, self.type, self._read):
+            with each_row(k, self.layout, True) as self.lanes:
+                for statement, x in results(k, self.group, self.lanes.type, self._read):
                     self._write(statement, x)
 
     def staggered(self) -> None:
@@ -86,13 +85,13 @@ class _Loop:
 
         def start(i: Register) -> dict[Map, Register]:
             self._go_to(i)
-            made = dict(results(k, early, self.type, self._read))
+            made = dict(results(k, early, self.lanes.type, self._read))
             kept = (
                 s for s in early if s in self.arrays or s in self.sums or key_of(s.out) in wanted
             )
             return {s: made[s] for s in kept}
 
-        with each_row(k, self.layout, True, vectors=2) as (self.type, self.first_row):
+        with each_row(k, self.layout, True, vectors=2) as self.lanes:
             waiting = {s: Variable(x) for s, x in start(k.constant(I64, 0)).items()}
             with k.loop(self.count) as i:
                 ready = {s: variable.value for s, variable in waiting.items()}
@@ -100,7 +99,9 @@ class _Loop:
                     waiting[statement].value = x
                 self._go_to(i)
                 known = {key_of(s.out): x for s, x in ready.items()}
-                rest = results(k, late, self.type, lambda key: known.get(key) or self._read(key))
+                rest = results(
+                    k, late, self.lanes.type, lambda key: known.get(key) or self._read(key)
+                )
                 for statement, x in (*ready.items(), *rest):
                     self._write(statement, x)
 
@@ -108,14 +109,12 @@ class _Loop:
         self.at = dict(zip(self.arrays, self.entries(i), strict=True))
 
     def _read(self, key: Any) -> Register:
-        type = self.type
-        if varies(self.operands[key]):
-            return self.first_row.at(type, self.at[key]).load(type)
-        return self.k.workspace.at(type, self.at[key]).load(type.times(1)).spread(type.lanes)
+        return self.lanes.read(self.at[key], varies(self.operands[key]))
 
     def _write(self, statement: Map, x: Register) -> None:
+        lanes = self.lanes
         if statement in self.at:
-            self.first_row.at(self.type, self.at[statement]).store(as_number(x, self.type))
+            lanes.at(self.at[statement]).store(as_number(x, lanes.type))
         for rank in range(len(self.sums.get(statement, ()))):
-            total = self.first_row.at(self.type, self.at[statement, rank])
-            total.store(total.load(self.type) + as_number(x, self.type))
+            total = lanes.at(self.at[statement, rank])
+            total.store(total.load(lanes.type) + as_number(x, lanes.type))

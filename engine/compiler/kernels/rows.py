@@ -31,11 +31,6 @@ READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 BITE, NEIGHBOUR, NEXT_ROW, STOP = 0, 1, 8, 9
 
 
-def _width(layout: Layout, count: int) -> int:
-    """Return the widest vector that a row of `count` numbers can fill."""
-    return min(layout.lanes, 1 << count.bit_length() - 1)
-
-
 @cache
 def _load(dtype: np.dtype[Any], real: Type, height: int, width: int) -> Source:
     """Copy blocks of `height` rows by `width` numbers, turned if `height` is more than 1."""
@@ -77,7 +72,7 @@ def load(layout: Layout, given: Given, array: int, dtype: np.dtype[Any], first: 
     by_row = layout.by_row(given.slots)
     across, down = first_steps(by_row)
     height = layout.row_lanes if across > 1 else 1
-    kernel = _load(dtype, layout.real, height, _width(layout, given.size))
+    kernel = _load(dtype, layout.real, height, layout.widest(given.size))
     upcoming = 0
     if given.role == "columns":
         upcoming = layout.cells(layout.tile)
@@ -111,7 +106,7 @@ def store(layout: Layout, slots: Slots, array: int) -> Call:
     addresses = [layout.address(slot) for slot in slots.tolist()]
     steps = slots >= ROWS
     turned = steps.all() and slots.size > 1
-    lanes, width = (layout.row_lanes, _width(layout, slots.size)) if turned else (1, 1)
+    lanes, width = (layout.row_lanes, layout.widest(slots.size)) if turned else (1, 1)
     tables = address_table(addresses), address_table(steps)
     return Call(_store(layout.real.times(lanes), width), [array, len(slots), *tables])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.compiler.kernels.builder import I64, Register, Variable
 from engine.compiler.kernels.call import Call, Kernel
-from engine.compiler.kernels.elementwise import each_row
+from engine.compiler.kernels.elementwise import as_words, each_row
 from engine.compiler.kernels.instructions import as_number, instruction
 from engine.compiler.kernels.layout import Layout
 from engine.compiler.passes.program import varies
@@ -41,7 +41,7 @@ class _Piece:
         first, stop, table, pitch = k.argument(), k.argument(), k.pointer(), k.argument()
         own = len(k.given)
         vectors = 1 + (repeat.period < NARROW)
-        with each_row(k, layout, repeat[0].varies, vectors) as (self.type, self.first_row):
+        with each_row(k, layout, repeat[0].varies, vectors) as self.lanes:
             feeds = (feed for place in places for feed in repeat.feeds[place])
             handed = dict.fromkeys((x.maker, x.operands[0]) for x in feeds if x.carried)
             self.carried: dict[Any, Variable] = {
@@ -52,7 +52,9 @@ class _Piece:
                 self._step(places)
             for (maker, _), variable in self.carried.items():
                 if (last := repeat[maker - repeat.period]) in layout.stored:
-                    self._pointer([layout.address(last.start)], last.varies).store(variable.value)
+                    self.lanes.at(k.argument(layout.address(last.start)), last.varies).store(
+                        variable.value
+                    )
         self.source, self.table = k.finish(), np.array(self.columns, np.int64).T.copy()
         self.same_in_all = k.given[own:]
 
@@ -80,17 +82,17 @@ class _Piece:
         for place in places:
             twins, op = repeat[place :: repeat.period], repeat[place].op
             inputs = [value(feed, op) for feed in repeat.feeds[place]]
-            results[place] = instruction(self.k, self.type, op, inputs)
+            results[place] = instruction(self.k, self.lanes.type, op, inputs)
             # What is handed on can be stored once, after the loop, if no step reads it from memory.
             later = place in handed and twins[-1].start not in repeat.reads
             if not layout.stored.isdisjoint(twins[:-1] if later else twins):
                 addresses = [
                     layout.address(s.start) if s in layout.stored else self.unwanted for s in twins
                 ]
-                pointer = self._pointer(addresses, twins[0].varies)
-                pointer.store(as_number(results[place], self.type))
+                pointer = self.lanes.at(self._word(addresses), twins[0].varies)
+                pointer.store(as_number(results[place], self.lanes.type))
         for (maker, _), variable in self.carried.items():
-            variable.value = as_number(results[maker], self.type)
+            variable.value = as_number(results[maker], self.lanes.type)
 
     def _word(self, by_step: Sequence[int]) -> Register:
         """Read this step's entry of a new column of the table."""
@@ -99,17 +101,9 @@ class _Piece:
         self.columns.append(by_step)
         return self.entries.at(I64, len(self.columns) - 1).load(I64)
 
-    def _pointer(self, addresses: Sequence[int], varying: bool) -> Register:
-        base = self.first_row if varying else self.k.workspace
-        return base.at(self.type, self._word(addresses))
-
     def _read(self, slots: Sequence[int]) -> Register:
-        varying = varies(slots[0])
-        pointer = self._pointer(self.layout.address(np.array(slots)).tolist(), varying)
-        return pointer.load(self.type if varying else self.layout.real).spread(self.type.lanes)
+        addresses = self.layout.address(np.array(slots)).tolist()
+        return self.lanes.read(self._word(addresses), varies(slots[0]))
 
     def _literal(self, numbers: Sequence[float]) -> Register:
-        with np.errstate(over="ignore"):
-            words = np.array(numbers, self.layout.dtype).view(f"i{self.layout.real.size}")
-        bits = self._word(words.tolist()).to(self.layout.real.of(f"i{self.layout.real.bits}"))
-        return bits.bits_as(self.layout.real).spread(self.type.lanes)
+        return self.lanes.literal(self._word(as_words(self.layout, numbers)))
