@@ -32,7 +32,7 @@ CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
 _SHORT = 8  # a list up to this long is tested entry by entry
 _COPIED = 2048  # bytes up to which copying an array beats asking for its buffer
 _STRICT = (object.__eq__, str.__eq__)  # with these, what is equal will do
-_PLAIN_LOOKUPS = [vars(kind)["__getattribute__"] for kind in (object, ModuleType, list, dict)]
+_PLAIN_LOOKUPS = [kind.__getattribute__ for kind in (object, ModuleType, list, dict)]
 
 
 class Unwatched:
