@@ -18,7 +18,8 @@ import engine
 from nn.losses import cross_entropy, mse
 from nn.module import Memo, Module
 from nn.optimizers import Adam, Optimizer
-from nn.tables import column_names, require_finite, require_order, samples, table
+from nn.progress import bar
+from nn.tables import column_names, require_columns, require_finite, samples, table
 
 Model = Callable[[Any], Any]
 Loss = Callable[[Any, Any], Any]
@@ -34,6 +35,7 @@ class History:
     val_accuracy: list[float] = field(default_factory=list)
     lr: list[float] = field(default_factory=list)
     best_epoch: int | None = None  # counted from 1: the one with the lowest val_loss
+    stopped: str | None = None  # why training ended before its last epoch, if it did
 
 
 def _memo(model: Model) -> Memo:
@@ -61,7 +63,7 @@ def predict(model: Model, X: Any) -> NDArray[Any]:
         return engine.floats(np.atleast_1d(np.asarray(model(x), dtype=object)))
 
     memo = _memo(model)
-    require_order(X, "X", memo.columns)
+    require_columns(X, "X", getattr(model, "fitted_columns", []))
     rows = table(X, "X")
     try:
         result: NDArray[Any] = _kept(memo, None, lambda: engine.jit(outputs)).map(rows)
@@ -139,6 +141,9 @@ def fit(
     memo, optimizer = _memo(model), _optimizer(model, optimizer)
 
     inputs, targets = samples(X, y)
+    columns, fitted = column_names(X), getattr(model, "fitted_columns", [])
+    if sorted(columns) == sorted(fitted):  # other columns are a new task; these are a slip
+        require_columns(X, "X", fitted)
     # Each look-up of a method makes a new object, and other losses need not be hashable.
     key = loss if isinstance(loss, MethodType) else id(loss), inputs.shape[1:], targets.shape[1:]
     objective = _kept(memo, key, lambda: _Objective(model, loss))
@@ -148,7 +153,8 @@ def fit(
     check = None
     if validation is not None:
         check = _Validation(model, objective, validation, inputs.shape[1:], dtype)
-        require_order(validation[0], "the validation X", column_names(X))
+        require_columns(validation[0], "the validation X", column_names(X))
+        require_columns(validation[1], "the validation y", column_names(y))
 
     history, best = History(), None
     if shuffle:
@@ -179,14 +185,20 @@ def fit(
                 require_finite(inputs, "X", X, dtype)
                 require_finite(targets, "y", y, dtype)
                 raise
-            memo.columns = column_names(X)
+            if columns not in ([], fitted) and hasattr(model, "__dict__"):
+                vars(model)["fitted_columns"] = fitted = columns
             history.loss.append(float(losses.mean()))
             history.lr.append(optimizer.lr)
             if check is not None and check.is_best(history) and patience is not None:
                 best = optimizer.compiled.checkpoint()
             stop = callback is not None and callback(epoch, history)
-            tired = patience is not None and epoch + 1 - (history.best_epoch or 0) >= patience
-            if tired or (isinstance(stop, (bool, np.bool_)) and stop):
+            if epoch + 1 == epochs:
+                break
+            if isinstance(stop, (bool, np.bool_)) and stop:
+                history.stopped = "the callback returned True"
+                break
+            if patience is not None and epoch + 1 - (history.best_epoch or 0) >= patience:
+                history.stopped = f"val_loss has not fallen since epoch {history.best_epoch or 1}"
                 break
     if best is not None:
         best()
@@ -254,24 +266,25 @@ class _Validation:
 
 @contextmanager
 def _bar(shown: bool, epochs: int, steps: int, batch_size: int, history: History) -> Iterator[Any]:
-    """Yield the function that moves one text bar on, given the losses of some more rows."""
+    """Yield the function that moves one bar on, given the losses of some more rows."""
     if not shown:
         yield None
         return
-    from tqdm import tqdm
 
-    def note(loss: float) -> None:
+    def note(loss: float, epoch: int) -> None:
         lists = {"loss": [loss], "val_loss": history.val_loss, "val_accuracy": history.val_accuracy}
         figures = {name: entries[-1] for name, entries in lists.items() if entries}
-        bar.set_description_str(f"epoch {min(len(history.loss) + 1, epochs)}/{epochs}", False)
-        bar.set_postfix(figures, refresh=False)
+        meter.set_description_str(f"epoch {min(epoch, epochs)}/{epochs}", False)
+        meter.set_postfix(figures, refresh=False)
 
     def report(losses: NDArray[Any]) -> None:
-        note(losses.mean())
-        bar.update(math.ceil(len(losses) / batch_size))
+        note(losses.mean(), len(history.loss) + 1)
+        meter.update(math.ceil(len(losses) / batch_size))
 
-    with tqdm(total=epochs * steps, unit="step") as bar:
+    with bar(total=epochs * steps, unit="step") as meter:
         yield report
         if history.loss:
-            note(history.loss[-1])
-            bar.set_description_str(f"epoch {len(history.loss)}/{epochs}", False)
+            note(history.loss[-1], len(history.loss))
+        if history.stopped:
+            meter.set_postfix_str(f"{meter.postfix}, stopped early: {history.stopped}", False)
+            meter.ncols = 0  # the figures without the bar, so that no terminal cuts the reason off

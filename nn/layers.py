@@ -15,6 +15,7 @@ import engine
 from engine import Leaves, Value, constant, dot, take, values
 from nn.module import Module
 from nn.parts import function_name
+from nn.tables import require_unmasked
 
 Function = Callable[[Any], Any]
 Activation = str | Function | None
@@ -77,7 +78,9 @@ def _first_weights(
             return generator.uniform(-1.0, 1.0, shape) * math.sqrt(6 / (nin + nout))
         case "uniform":
             return generator.uniform(-1.0, 1.0, shape) / math.sqrt(nin)
-    raise ValueError(f"init must be he, xavier or uniform, not {init!r}")
+        case "micrograd":
+            return generator.uniform(-1.0, 1.0, shape)
+    raise ValueError(f"init must be he, xavier, uniform or micrograd, not {init!r}")
 
 
 class _Inputs(list[Any]):
@@ -90,6 +93,7 @@ class _Inputs(list[Any]):
 
 def _entries(x: Any) -> Iterable[Any]:
     if hasattr(x, "__array__"):
+        require_unmasked(x, "the input")
         x = np.asarray(x).tolist()
     if isinstance(x, (Value, Real)):
         return (x,)
@@ -102,6 +106,7 @@ def _leaf(x: Any) -> Value:
     if isinstance(x, (float, int, np.bool_, Real)):
         return constant(x)
     if isinstance(x, (list, tuple, np.ndarray)):
+        require_unmasked(x, "the input")
         raise ValueError(
             "a layer takes one flat sample, but this input has rows. Use nn.predict(model, X) "
             "for many samples, or np.ravel(x) to flatten one."
@@ -112,8 +117,8 @@ def _leaf(x: Any) -> Value:
 class Neuron(Module):
     """`activation(dot(w, x) + b)`. With `nonlin=False` it has no activation.
 
-    `init` is "he" (the default for relu and softplus), "xavier" (for the rest) or "uniform".
-    Without a `seed`, the weights follow `random.seed`.
+    `init` is "he" (the default for relu and softplus), "xavier" (for the rest), "uniform" or
+    "micrograd" (from -1 to 1, unscaled). Without a `seed`, the weights follow `random.seed`.
     """
 
     activation: Function | None
@@ -279,6 +284,7 @@ class Embedding(Module):
         self.weight = values(_generator(seed).standard_normal(shape), "embedding", dtype)
 
     def __call__(self, index: Any) -> Any:
+        require_unmasked(index, "the index")
         return take(self.weight, index)
 
     def _arguments(self) -> str:

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from engine import Value, dot, logsumexp, relu, softmax, softplus, take
+from engine import Value, logsumexp, ops, relu, softmax, softplus, take, where
+from nn.tables import require_unmasked
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "hinge", "mse", "softmax"]
 
@@ -29,6 +30,7 @@ _ROUNDING = 0.02  # how far from 1 probabilities may add up: [0.33, 0.33, 0.33] 
 def _flat(x: Any) -> tuple[Shape, list[Any]]:
     if isinstance(x, _SCALARS):
         return (), [x if isinstance(x, Value) else float(x)]
+    require_unmasked(x, "an output or a target")
     array = np.asarray(x, dtype=object)
     entries = array.ravel().tolist()
     for entry in entries:
@@ -51,6 +53,35 @@ def _pairs(output: Any, target: Any, check: Check | None = None) -> list[tuple[A
     if check:
         _check_numbers(check, target_shape, targets, len(outputs))
     return list(zip(outputs, targets, strict=True))
+
+
+def _require_scores(loss: str, outputs: list[Any]) -> None:
+    """Refuse probabilities: a loss that squashes them again trains, but badly."""
+    if made_by := _squashed_by(outputs[0]):  # noqa: SIM102
+        if all(map(_squashed_by, outputs)):
+            raise ValueError(
+                f"{loss} takes raw scores (logits), but was given the output of {made_by}. Take "
+                f"that {made_by} out of the model, and apply it only when you want probabilities."
+            )
+
+
+def _squashed_by(output: Any) -> str | None:
+    """Recognise sigmoid(z), 1 / (1 + exp(-z)), and exp(z) / total."""
+    op = getattr(output, "op", None)
+    if op is ops.SIGMOID:
+        return "sigmoid"
+    if op is not ops.DIV or len(output.parents) != 2:
+        return None
+    above, below = output.parents
+    if below.op is ops.ADD and any(term.op is ops.EXP for term in below.parents):
+        return "softmax" if above.op is ops.EXP else "sigmoid" if above.op is None else None
+    return None
+
+
+def _times(share: Any, loss: Any) -> Any:
+    """Return share × loss, which is 0 for no share of an infinite loss."""
+    void = (share == 0) & (loss == math.inf)
+    return share * (loss if void is False else where(void, 0.0, loss))
 
 
 def _mean(terms: list[Any]) -> Any:
@@ -147,19 +178,31 @@ def cross_entropy(output: Any, target: Any) -> Any:
     (shape, logits), (target_shape, targets) = _flat(output), _flat(target)
     _check_class_shapes(shape, target_shape)
     _check_numbers(_check_classes, target_shape, targets, len(logits))
-    total = logsumexp(logits)
+    _require_scores("cross_entropy", logits)
     if target_shape:
-        return dot(targets, [total - logit for logit in logits])
-    return total - take(logits, targets[0])
+        total = logsumexp(logits)
+        surprises = [where(z == math.inf, 0.0, total - z) for z in logits]
+        return sum(map(_times, targets, surprises))
+    # This is logsumexp(logits) - logits[label], without subtracting two numbers that are alike.
+    label = targets[0]
+    if isinstance(label, Value):
+        others = [where(label == k, -math.inf, z) for k, z in enumerate(logits)]
+    else:
+        others = [z for k, z in enumerate(logits) if k != label]
+    return softplus(logsumexp(others) - take(logits, label))
 
 
 @_for_fit(check_targets=_check_binary, correct=_sign_is_correct)
 def binary_cross_entropy(output: Any, target: Any) -> Any:
     """Return the cross-entropy of sigmoid(logit) and a target from 0 to 1, averaged over logits."""
-    return _mean([softplus(z) - t * z for z, t in _pairs(output, target, _check_binary)])
+    pairs = _pairs(output, target, _check_binary)
+    _require_scores("binary_cross_entropy", [z for z, _ in pairs])
+    return _mean([_times(t, softplus(-z)) + _times(1 - t, softplus(z)) for z, t in pairs])
 
 
 @_for_fit(check_targets=_check_signs, correct=_sign_is_correct)
 def hinge(output: Any, target: Any) -> Any:
     """Return max(0, 1 - target * score) for a target of -1 or +1, averaged over the scores."""
-    return _mean([relu(1 - t * z) for z, t in _pairs(output, target, _check_signs)])
+    pairs = _pairs(output, target, _check_signs)
+    _require_scores("hinge", [z for z, _ in pairs])
+    return _mean([relu(1 - t * z) for z, t in pairs])

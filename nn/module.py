@@ -3,13 +3,27 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import wraps
 from operator import is_
 from types import MemberDescriptorType
 from typing import Any, Self, SupportsIndex
 
+import numpy as np
+
 from engine import Leaves, Unwatched, Value, Watch, is_tracing
 from nn import summary
-from nn.parts import HOLDERS, Part, all_leaves, contents, is_leaf
+from nn.computed import computed_in, copyable, is_rescaled, never_trained
+from nn.parts import (
+    Named,
+    Part,
+    Route,
+    Tensor,
+    attributes,
+    contents,
+    has_attributes,
+    is_computed,
+    search,
+)
 
 # The modules whose parameters() is running. An override may lead back to one of them.
 _asked: ContextVar[frozenset[int]] = ContextVar("asked", default=frozenset())
@@ -36,6 +50,11 @@ class Module(Part):
         object.__setattr__(module, "__dict__", {})
         return module
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls) and not cls.__module__.startswith("nn."):
+            cls.__init__ = _noting_computed(cls.__init__)  # type: ignore[method-assign]
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(
             f"{type(self).__name__} must define __call__, which takes one sample. "
@@ -45,15 +64,20 @@ class Module(Part):
     def parameters(self) -> Leaves:
         """List the leaves in this module's attributes, each once, in the order of assignment.
 
-        The search enters lists, tuples, dicts, object arrays and other modules. A module that
-        overrides this method is asked instead of searched.
+        The search enters lists, tuples, dicts, object arrays, dataclasses and other modules. A
+        module that overrides this method is asked instead of searched.
         """
-        return _search(self)[0] if is_tracing() else Leaves(self._memo.parameters(self))
+        return find_leaves(self)[0] if is_tracing() else Leaves(self._memo.parameters(self))
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
         ours = type(self).parameters is Module.parameters and not is_tracing()
         (self._memo.parameters(self) if ours else Leaves(self.parameters())).zero_grad()
+
+    def __getstate__(self) -> Any:
+        state = {name: copyable(x) for name, x in attributes(self).items()}
+        slots = {name: state.pop(name) for name in [*state] if name not in vars(self)}
+        return (state, slots) if slots else state
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return super().__reduce_ex__(2)  # the recipes of older protocols skip __new__
@@ -76,7 +100,7 @@ class Memo(Unwatched):
 
     def __init__(self) -> None:
         self.compiled: dict[Any, Any] = {}
-        self.columns: list[Any] = []  # of the DataFrame that it was last fitted to
+        self.computed_once: set[Value] = set()  # by __init__, so never again from new weights
         self.tensors: Any = None  # the leaves by name, dropped at each new search
         self._leaves = Leaves()
         self._unchanged: Callable[[], bool] | None = None
@@ -92,7 +116,7 @@ class Memo(Unwatched):
             self._misses = 0
             return self._leaves
         self.tensors = None
-        found, holders = _search(module)
+        found, holders = find_leaves(module)
         if len(found) != len(self._leaves) or not all(map(is_, found, self._leaves)):
             self._leaves = found
         self._misses += 1
@@ -102,45 +126,74 @@ class Memo(Unwatched):
         return self._leaves
 
 
-def _search(module: Module) -> tuple[Leaves, list[Any]]:
-    """Return a module's leaves, and what holds them, which is left out if an override had a say."""
-    asked = _asked.get() | {id(module)}
+def _noting_computed(init: Callable[..., None]) -> Callable[..., None]:
+    @wraps(init)
+    def noting(self: Module, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if not is_tracing():
+            self._memo.computed_once = set(computed_in(self))
+
+    return noting
+
+
+def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
+    """Return the leaves in a module or list, and their holders unless an override had a say."""
+    asked = _asked.get() | {id(root)}
     found: list[Value] = []
-    holders: list[Any] = [module]
-    seen, overridden = set(asked), len(asked) > 1
-    pending = list(reversed(contents(module)))
-    while pending:
-        item = pending.pop()
-        if isinstance(item, Value):
-            if is_leaf(item):
-                found.append(item)
-        elif isinstance(item, HOLDERS) and id(item) not in seen:
-            seen.add(id(item))
+    holders: list[Any] = []
+    computed: list[tuple[Route, Value]] = []
+    modules: dict[Route, Module] = {}
+    overridden = len(asked) > 1
+
+    def has_a_say(x: Any) -> bool:
+        own = isinstance(x, Module) and type(x).parameters is not Module.parameters
+        return x is not root and (own or id(x) in asked)
+
+    def inside(item: Any) -> Named:
+        return () if has_a_say(item) else contents(item)
+
+    for route, item in search(root, inside):
+        if isinstance(item, Tensor):
+            found += item.entries
+            holders += item.holders
+        elif is_computed(item):
+            computed.append((route, item))
+        elif has_a_say(item):
+            found += () if id(item) in asked else _ask(item, asked)
+            overridden = True
+        else:
             holders.append(item)
-            if isinstance(item, Module) and type(item).parameters is not Module.parameters:
-                found += _ask(item, asked)
-                overridden = True
-            elif all_leaves(inside := contents(item)):
-                found += inside
-            else:
-                pending += reversed(inside)
-    return Leaves(dict.fromkeys(found)), [] if overridden else holders
+            if isinstance(item, Module):
+                modules[route] = item
+    held = dict.fromkeys(found)
+    for route, value in () if is_tracing() else computed:
+        depth = next((k for k in reversed(range(len(route))) if route[:k] in modules), None)
+        if depth is not None:
+            owner = modules[route[:depth]]
+            if value in owner._memo.computed_once or is_rescaled(value, held):
+                raise never_trained(owner, route[depth])
+    return Leaves(held), [] if overridden else holders
 
 
 def _watching(holders: list[Any]) -> Callable[[], bool] | None:
     watch, slots = Watch(), {}
-    for kind in {type(holder) for holder in holders if isinstance(holder, Module)}:
-        for base in kind.__mro__[: kind.__mro__.index(Module)]:
+    for kind in {type(holder) for holder in holders if has_attributes(holder)}:
+        for base in kind.__mro__[: kind.__mro__.index(Module)] if issubclass(kind, Module) else ():
             watch.attribute(base, "parameters")
         fields = [pair for base in kind.__mro__ if base is not Part for pair in vars(base).items()]
-        slots[kind] = [name for name, x in fields if isinstance(x, MemberDescriptorType)]
+        slots[kind] = [
+            name for name, x in fields if isinstance(x, MemberDescriptorType) and name != "__dict__"
+        ]
     for holder in holders:
-        if isinstance(holder, Module):
+        if type(holder) in slots:
             watch.kind(holder)
-            watch.names(holder)
-            for name in (*vars(holder), *slots[type(holder)]):
+            if hasattr(holder, "__dict__"):
+                watch.names(holder)
+            for name in (*getattr(holder, "__dict__", ()), *slots[type(holder)]):
                 watch.attribute(holder, name)
-        elif isinstance(holder, (list, dict, deque)) or getattr(holder, "dtype", None) == "O":
+        elif isinstance(holder, (list, dict, deque)) or (
+            isinstance(holder, np.ndarray) and holder.dtype == object
+        ):
             watch.contents(holder)
         elif isinstance(holder, Mapping):
             return None

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 import engine
-from engine import Leaves, Value
-from nn.module import Module
+from engine import Leaves
+from nn.module import Module, find_leaves
+from nn.parts import Tensor, contents, is_computed, search
 
 
 def _checked(name: str, x: Any, below: float = math.inf) -> float:
@@ -22,22 +23,28 @@ def _checked(name: str, x: Any, below: float = math.inf) -> float:
 
 def _leaves(params: Any) -> Leaves:
     if isinstance(params, Module):
-        return _leaves(params.parameters())
+        params = params.parameters()
     if isinstance(params, Leaves):
         return Leaves(params)
-    if isinstance(params, np.ndarray):
-        return _leaves(params.ravel().tolist())
-    if isinstance(params, Value):
-        return Leaves([params])
-    if isinstance(params, (str, bytes, Mapping)) or not isinstance(params, Iterable):
-        raise TypeError(
-            "an optimizer takes Values, modules, or lists and arrays of them, such as "
-            f"model.parameters(), not a {type(params).__name__}"
-        )
-    found: list[Value] = []
-    for item in params:
-        found += [item] if isinstance(item, Value) else _leaves(item)
-    return Leaves(found)
+    given = params
+    if isinstance(params, Iterable) and not isinstance(params, (str, bytes, Mapping, np.ndarray)):
+        given = list(params)
+    for _, item in search(given, lambda x: () if isinstance(x, Module) else contents(x)):
+        if is_computed(item):
+            raise TypeError(
+                f"a parameter must be a leaf made by Value or values, not the result of {item.op}. "
+                "Write values(a * 0.1), not values(a) * 0.1."
+            )
+        if not isinstance(item, (Tensor, Module, list, tuple)) and not _is_object_array(item):
+            raise TypeError(
+                "an optimizer takes Values, modules, or lists and arrays of them, such as "
+                f"model.parameters(), not a {type(item).__name__}"
+            )
+    return find_leaves([given])[0]
+
+
+def _is_object_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype == object
 
 
 class Optimizer:
@@ -46,7 +53,7 @@ class Optimizer:
     >>> class Sign(Optimizer):
     ...     def update(self, weight, gradient, lr, step):
     ...         return weight - lr * engine.where(gradient > 0, 1, -1)
-    >>> w = Value(1.0)
+    >>> w = engine.Value(1.0)
     >>> (w * w).backward()
     >>> Sign([w], lr=0.25).step()
     >>> w.data

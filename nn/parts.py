@@ -1,15 +1,17 @@
-"""Looks inside a model of any kind: at its attributes, its containers and their leaves."""
+"""The one search through a model: its attributes, their containers, and the leaves in them."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, is_dataclass
+from functools import cached_property
 from itertools import chain, compress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine import Leaves, Value, constant, floats, values
+from engine import Leaves, Value, constant, floats, relu, values
 
 Route = tuple[Any, ...]  # attribute names, indices and keys
 Named = Iterable[tuple[Any, Any]]
@@ -29,20 +31,15 @@ class Part:
         """List the leaves to train."""
         raise NotImplementedError
 
-    def __getstate__(self) -> Any:
-        state: Any = object.__getstate__(self)
-        if not isinstance(state, tuple):
-            return state
-        slots = {name: x for name, x in state[1].items() if name != "_memo"}
-        return (state[0], slots) if slots else state[0]
-
-
-HOLDERS = (*_SEQUENCES, Part, np.ndarray, Mapping)
-
 
 def is_leaf(item: Any) -> bool:
     """Say whether `item` is a Value that can be trained."""
     return isinstance(item, Value) and item.op is None and type(item) is not _CONSTANT
+
+
+def is_computed(item: Any) -> bool:
+    """Say whether `item` is a Value that an op made."""
+    return isinstance(item, Value) and item.op is not None
 
 
 def all_leaves(items: Collection[Any]) -> bool:
@@ -50,21 +47,31 @@ def all_leaves(items: Collection[Any]) -> bool:
     return set(map(type, items)) <= {_STORED} or all(map(is_leaf, items))
 
 
-def attributes(module: Part) -> dict[str, Any]:
-    """Return a module's attributes by name, those in `__slots__` too."""
-    state = Part.__getstate__(module)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+def has_attributes(item: Any) -> bool:
+    """Say whether a search enters the attributes of `item`."""
+    is_record = isinstance(item, SimpleNamespace) or is_dataclass(type(item))
+    return isinstance(item, Part) or (is_record and not isinstance(item, type(relu)))
 
 
-def contents(holder: Any) -> Any:
-    """Return what a module or container holds, as a sequence. Anything else holds nothing."""
-    if isinstance(holder, _SEQUENCES):
-        return holder
-    if isinstance(holder, Part):
-        return list(attributes(holder).values())
+def attributes(owner: Any) -> dict[str, Any]:
+    """Return an object's attributes by name, those in `__slots__` too."""
+    state: Any = object.__getstate__(owner)
+    found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+    found.pop("_memo", None)
+    return found
+
+
+def contents(holder: Any) -> Named:
+    """Return what a module, record or container holds, by name. Anything else holds nothing."""
+    if has_attributes(holder):
+        return attributes(holder).items()
+    return holder.items() if isinstance(holder, Mapping) else enumerate(_entries(holder))
+
+
+def _entries(holder: Any) -> Collection[Any]:
     if isinstance(holder, np.ndarray):
-        return list(holder.flat) if holder.dtype == object else []
-    return list(holder.values()) if isinstance(holder, Mapping) else []
+        return list(np.asarray(holder).flat) if holder.dtype == object else ()
+    return holder if isinstance(holder, _SEQUENCES) else ()
 
 
 @dataclass(eq=False)
@@ -73,47 +80,41 @@ class Tensor:
 
     shape: tuple[int, ...]
     entries: list[Any]
-    _sorted: tuple[Leaves, list[bool] | None] | None = None
+    holders: list[Any] = field(default_factory=list)  # what in the model it stands for
 
-    def _leaves(self) -> tuple[Leaves, list[bool] | None]:
-        """Return the entries that are leaves and, if there are others, which they are."""
-        if self._sorted is None:
-            free = None if all_leaves(self.entries) else list(map(is_leaf, self.entries))
-            self._sorted = Leaves(compress(self.entries, free) if free else self.entries), free
-        return self._sorted
+    @cached_property
+    def _sorted(self) -> tuple[Leaves, list[bool] | None]:
+        """The entries that are leaves and, if there are others, which they are."""
+        free = None if all_leaves(self.entries) else list(map(is_leaf, self.entries))
+        return Leaves(compress(self.entries, free) if free else self.entries), free
 
     def read(self) -> NDArray[Any]:
         """Return the numbers."""
-        leaves, free = self._leaves()
+        leaves, free = self._sorted
         return np.reshape(floats(self.entries) if free else leaves.data, self.shape)
 
     def write(self, numbers: NDArray[Any]) -> None:
         """Set the entries that are leaves."""
-        leaves, free = self._leaves()
+        leaves, free = self._sorted
         leaves.data = numbers.ravel()[free] if free else numbers
 
 
-def search(model: Part, inside: Callable[[Part], Named]) -> Iterator[tuple[Route, Any]]:
-    """Yield the route to each Tensor, module and function, given what is `inside` a module."""
-    pending: list[tuple[Route, Any]] = [((), model)]
+def search(root: Any, inside: Callable[[Any], Named] = contents) -> Iterator[tuple[Route, Any]]:
+    """Yield the route to all that is `inside` root, and inside that. Leaves come as Tensors."""
+    pending: list[tuple[Route, Any]] = [((), root)]
     seen: dict[int, Any] = {}
     while pending:
         route, item = pending.pop()
         if id(item) in seen:
             continue
-        named: Named = ()
-        if isinstance(item, Part):
-            yield route, item
-            named = inside(item)
-        elif found := item if callable(item) else _tensor(item):
-            yield route, found
-        elif isinstance(item, Mapping):
-            named = item.items()
-        else:
-            named = enumerate(contents(item))
-        if not callable(item) or isinstance(item, Part):
+        if tensor := _tensor(item):
+            seen.update((id(holder), holder) for holder in tensor.holders)
+            yield route, tensor
+            continue
+        yield route, item
+        if parts := [((*route, key), part) for key, part in inside(item)]:
             seen[id(item)] = item
-        pending += reversed([((*route, key), part) for key, part in named])
+            pending += reversed(parts)
 
 
 def _tensor(item: Any, axes: int = _MOST_AXES) -> Tensor | None:
@@ -121,19 +122,20 @@ def _tensor(item: Any, axes: int = _MOST_AXES) -> Tensor | None:
     if isinstance(item, Tensor):
         return item
     if is_leaf(item):
-        return Tensor((), [item])
-    if isinstance(item, (Part, Mapping)) or not axes or not (entries := contents(item)):
+        return Tensor((), [item], [item])
+    if not axes or not (entries := _entries(item)):
         return None
     shape = item.shape if isinstance(item, np.ndarray) else (len(entries),)
     if all_leaves(entries):
-        return Tensor(shape, list(entries))
+        return Tensor(shape, list(entries), [item])
     rows: list[Tensor] = []
     for entry in entries:
         row = _tensor(entry, axes - 1)
         if row is None or (rows and row.shape != rows[0].shape):
             return None
         rows.append(row)
-    return Tensor(shape + rows[0].shape, list(chain.from_iterable(row.entries for row in rows)))
+    leaves = list(chain.from_iterable(row.entries for row in rows))
+    return Tensor(shape + rows[0].shape, leaves, [item, *(x for r in rows for x in r.holders)])
 
 
 def function_name(function: Callable[..., Any] | None) -> str:

@@ -4,7 +4,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from nn.parts import Part, Route, Tensor, attributes, function_name, search
+from nn.parts import Part, Route, Tensor, contents, function_name, search
 
 Row = tuple[str, str, str]
 
@@ -36,7 +36,8 @@ def _html_row(row: Row, tag: str) -> str:
 
 
 def _rows(model: Part) -> list[Row]:
-    _, *parts = search(model, lambda module: attributes(module).items() if module is model else ())
+    found = search(model, lambda x: () if isinstance(x, Part) and x is not model else contents(x))
+    parts = [(route, x) for route, x in found if route and (isinstance(x, Tensor) or callable(x))]
     body: list[Row] = []
     for (_, kind, count), run in groupby(parts, lambda p: (p[0][0], _kind(p[1]), _count(p[1]))):
         names = [_name(route) for route, _ in run]

@@ -18,6 +18,7 @@ def table(data: Any, name: str) -> NDArray[Any]:
         return data
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
+    require_unmasked(data, name)
     try:
         array = _array(data)
     except ValueError:
@@ -44,9 +45,7 @@ def table(data: Any, name: str) -> NDArray[Any]:
 
 
 def _array(data: Any) -> NDArray[Any]:
-    if isinstance(data, np.ma.MaskedArray):
-        return np.asarray(np.ma.filled(data.astype(float), np.nan))
-    if column_names(data):
+    if hasattr(data, "columns"):
         # A mixture such as bool and float would otherwise become a Python object for each cell.
         types = set(data.dtypes)
         if len(types) > 1 and all(getattr(x, "kind", "O") in "fiub" for x in types):
@@ -54,20 +53,54 @@ def _array(data: Any) -> NDArray[Any]:
     return np.asarray(data)
 
 
-def column_names(data: Any) -> list[Any]:
-    """Return the names of a DataFrame's columns. Other data has none."""
-    return list(getattr(data, "columns", ()))
+def require_unmasked(data: Any, name: str) -> None:
+    """Refuse a masked entry: the number that it hides would be used like any other."""
+    pending = [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, (list, tuple)):
+            if any(issubclass(k, (list, tuple, np.ma.MaskedArray)) for k in set(map(type, item))):
+                pending += item
+        elif isinstance(item, np.ma.MaskedArray) and np.ma.is_masked(item):
+            raise ValueError(
+                f"{name} has masked entries, whose hidden numbers would be used. "
+                "Drop those rows, or fill them with np.ma.filled(data, value)."
+            )
 
 
-def require_order(data: Any, name: str, fitted: list[Any]) -> None:
-    """Refuse a DataFrame that has the columns of the training data in another order."""
-    if fitted and (names := column_names(data)) != fitted and set(names) == set(fitted):
-        for found, wanted in zip(names, fitted, strict=False):
-            if found != wanted:
-                raise ValueError(
-                    f"{name} has the column {found!r} where the training data has {wanted!r}. "
-                    "Put the columns in the same order."
-                )
+def column_names(data: Any) -> list[str]:
+    """Return the names of the columns of a DataFrame, or of a list of its rows."""
+    if isinstance(data, (list, tuple)) and data and hasattr(data[0], "iloc"):
+        return list(map(str, data[0].index)) if data[0].ndim == 1 else []
+    return list(map(str, getattr(data, "columns", ())))
+
+
+def require_columns(data: Any, name: str, fitted: list[str]) -> None:
+    """Refuse a DataFrame whose columns are not those of the training data, in that order."""
+    names = column_names(data)
+    unnamed = any(x == list(map(str, range(len(x)))) for x in (names, fitted))
+    if names != fitted and (sorted(names) == sorted(fitted) or not unnamed):
+        raise ValueError(
+            f"{name} has the columns {_shown(names, fitted)} where the training data has "
+            f"{_shown(fitted, names)}. Select the same columns in the same order, or pass "
+            "np.asarray of it to go by position."
+        )
+
+
+def _shown(names: list[str], others: list[str]) -> str:
+    first = next((k for k, x in enumerate(names) if [x] != others[k : k + 1]), len(names))
+    start = max(0, min(first, len(names) - 8))
+    shown = [*map(repr, names[start : start + 8])]
+    return ", ".join(["..."] * (start > 0) + shown + ["..."] * (start + 8 < len(names)))
+
+
+def _require_same_rows(X: Any, y: Any, prefix: str) -> None:
+    if hasattr(X, "iloc") and hasattr(y, "iloc") and not X.index.equals(y.index):  # noqa: SIM102
+        if X.index.isin(y.index).all() and y.index.isin(X.index).all():
+            raise ValueError(
+                f"{prefix}X and {prefix}y have the same index in different orders. Pass "
+                "y.loc[X.index] to pair the rows by index, or np.asarray(y) to go by position."
+            )
 
 
 def require_finite(array: NDArray[Any], name: str, source: Any, dtype: Any = float) -> None:
@@ -97,5 +130,6 @@ def samples(X: Any, y: Any, prefix: str = "") -> tuple[NDArray[Any], NDArray[Any
         raise ValueError(f"{prefix}X has {len(inputs)} rows but {prefix}y has {len(targets)}")
     if not len(inputs):
         raise ValueError(f"{prefix}X has no rows")
+    _require_same_rows(X, y, prefix)
     require_finite(targets, f"{prefix}y", y)
     return inputs, targets

@@ -4,38 +4,42 @@ import json
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from nn import architecture
+from nn import architecture, state
 from nn.layers import Sequential
 from nn.module import Module
 from nn.parts import Tensor
-from nn.tensors import tensors
+from nn.state import Arrays
+from nn.tensors import tensors, tensors_of_version_1, tie, ties
 
-Arrays = dict[str, NDArray[Any]]
-
-VERSION = "1"
-_VERSION_KEY, _PLAN_KEY = "gradwalk.version", "gradwalk.architecture"
+VERSIONS = ("1", "2")
+_VERSION, _PLAN = "gradwalk.version", "gradwalk.architecture"
+_STATE, _TIES, _CHECKSUMS = "gradwalk.state", "gradwalk.ties", "gradwalk.checksums"
 
 
 def save(model: Module, path: str | os.PathLike[str]) -> None:
     """Write `model` to `path`. An earlier file there is replaced whole or not at all."""
     if not isinstance(model, Module):
         raise TypeError(f"save takes a Module and then a path, not a {type(model).__name__} first")
-    arrays = {name: tensor.read() for name, tensor in tensors(model).items()}
-    if not arrays:
+    table = tensors(model)
+    if not table:
         raise ValueError(f"this {type(model).__name__} has no weights to save")
-    metadata = {_VERSION_KEY: VERSION}
+    model.parameters()  # refuses computed weights, which the file would lack
+    arrays = {name: tensor.read() for name, tensor in table.items()}
+    metadata = {_VERSION: VERSIONS[-1]}
     plan = architecture.describe(model)
     if plan and architecture.size(plan) == _count(arrays):
-        metadata[_PLAN_KEY] = json.dumps(plan)
+        metadata |= {_PLAN: json.dumps(plan), _TIES: json.dumps(ties(table))}
+    metadata[_STATE] = json.dumps(state.capture(model, arrays))
+    metadata[_CHECKSUMS] = json.dumps(_checksums(arrays, metadata))
     _replace(Path(path).resolve(), safetensors.numpy.save(arrays, metadata))
 
 
@@ -47,19 +51,45 @@ def load(path: str | os.PathLike[str], into: Module | None = None) -> Any:
     if into is not None and not isinstance(into, Module):
         raise TypeError(f"into must be a model, such as MLP(2, [4, 1]), not {into!r}")
     try:
-        arrays, metadata = _read(Path(path))
-        plan = _plan(metadata, arrays)
-        if into is None:
-            into = _rebuild(plan, arrays, ours=_VERSION_KEY in metadata)
-        targets = tensors(into)
-        if isinstance(into, Sequential):
-            arrays = _renumbered(arrays, targets)
-        _check_shapes(arrays, targets)
-        _check_plan(plan, into)
-        _assign(arrays, targets)
+        return _load(Path(path), into)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    return into
+
+
+def _load(path: Path, into: Module | None) -> Any:
+    arrays, metadata = _read(path)
+    found = _checksums(arrays, metadata)
+    try:
+        saved = state.decoded(json.loads(metadata.get(_STATE, "{}")), arrays)
+        pairs = json.loads(metadata.get(_TIES, "[]"))
+        written = dict(json.loads(metadata.get(_CHECKSUMS, "{}")))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ValueError(f"its metadata is damaged ({error!r})") from None
+    plan = _plan(metadata, arrays)
+    model = _rebuild(plan, arrays, ours=_VERSION in metadata) if into is None else into
+    targets = tensors_of_version_1(model) if metadata.get(_VERSION) == "1" else tensors(model)
+    own = state.arrays_of(model)
+    if isinstance(model, Sequential):
+        arrays, saved = _renumbered(arrays, saved, [*targets, *own])
+    for name in own.keys() & arrays.keys() - targets.keys():  # PyTorch's buffers
+        _check_shape(name, arrays[name].shape, own[name].shape)
+        saved[name] = arrays.pop(name)
+    _check_shapes(arrays, targets)
+    _check_plan(plan, model)
+    if changed := [name for name, crc in found.items() if written.get(name, crc) != crc]:
+        raise ValueError(f"it is damaged: {_some(changed)} changed after it was saved")
+    restore = state.restoring(model, saved)
+    _assign(arrays, targets)
+    restore()
+    if into is None and pairs:
+        tie(model, pairs)
+    return model
+
+
+def _checksums(arrays: Arrays, metadata: dict[str, str]) -> dict[str, int]:
+    texts = {key: text.encode() for key, text in metadata.items() if key in (_PLAN, _STATE, _TIES)}
+    contents = {name: array.tobytes() for name, array in arrays.items()} | texts
+    return {name: zlib.crc32(content) for name, content in contents.items()}
 
 
 def _replace(path: Path, content: bytes) -> None:
@@ -85,13 +115,14 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
     try:
         with safe_open(path, framework="np") as file:
             metadata, names = file.metadata() or {}, file.keys()
-            if (version := metadata.get(_VERSION_KEY, VERSION)) != VERSION:
+            if (version := metadata.get(_VERSION, "1")) not in VERSIONS:
                 raise ValueError(
-                    f"it has format version {version}, and this gradwalk reads version {VERSION}. "
-                    "Upgrade gradwalk."
+                    f"it has format version {version}, and this gradwalk reads up to version "
+                    f"{VERSIONS[-1]}. Upgrade gradwalk."
                 )
             for name in names:
-                if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+                dtype = file.get_slice(name).get_dtype()
+                if dtype[0] not in "IU" and dtype not in ("F16", "F32", "F64", "BOOL"):
                     raise ValueError(f"{name} has dtype {dtype}, not float16, float32 or float64")
             return {name: file.get_tensor(name) for name in names}, metadata
     except SafetensorError as error:
@@ -106,10 +137,10 @@ def _count(arrays: Arrays) -> int:
 
 
 def _plan(metadata: dict[str, str], arrays: Arrays) -> architecture.Plan | None:
-    if _PLAN_KEY not in metadata:
+    if _PLAN not in metadata:
         return None
     try:
-        plan: architecture.Plan = json.loads(metadata[_PLAN_KEY])
+        plan: architecture.Plan = json.loads(metadata[_PLAN])
         size = architecture.size(plan)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its architecture is damaged ({error})") from None
@@ -139,12 +170,16 @@ def _steps(names: Collection[str]) -> list[str]:
     return sorted(filter(str.isdecimal, {name.partition(".")[0] for name in names}), key=int)
 
 
-def _renumbered(arrays: Arrays, targets: dict[str, Tensor]) -> Arrays:
+def _renumbered(arrays: Arrays, saved: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
     """Match steps by their order, as a Flatten or a Dropout in PyTorch shifts their numbers."""
-    theirs, ours = _steps(arrays), _steps(targets)
+    theirs, ours = _steps(arrays), _steps(names)
     numbers = dict(zip(theirs, ours, strict=True)) if len(theirs) == len(ours) else {}
-    split = [(*name.partition("."), array) for name, array in arrays.items()]
-    return {numbers.get(step, step) + dot + rest: array for step, dot, rest, array in split}
+
+    def renamed(named: dict[str, Any]) -> dict[str, Any]:
+        split = [(*name.partition("."), item) for name, item in named.items()]
+        return {numbers.get(step, step) + dot + rest: item for step, dot, rest, item in split}
+
+    return renamed(arrays), renamed(saved)
 
 
 def _some(names: list[str], most: int = 8) -> str:
@@ -161,10 +196,14 @@ def _check_shapes(arrays: Arrays, targets: dict[str, Tensor]) -> None:
     if problems:
         raise ValueError(", and ".join(problems))
     for name, target in targets.items():
-        if (shape := arrays[name].shape) != target.shape:
-            raise ValueError(
-                f"{name} has shape {shape} in the file but {target.shape} in the model"
-            )
+        if (dtype := arrays[name].dtype).kind != "f":
+            raise ValueError(f"{name} has dtype {dtype}, not float16, float32 or float64")
+        _check_shape(name, arrays[name].shape, target.shape)
+
+
+def _check_shape(name: str, saved: tuple[int, ...], own: tuple[int, ...]) -> None:
+    if saved != own:
+        raise ValueError(f"{name} has shape {saved} in the file but {own} in the model")
 
 
 def _check_plan(plan: architecture.Plan | None, model: Module) -> None:

@@ -1,7 +1,7 @@
 """Telling which columns of a table are the pixels, the label and a row number."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,18 +31,13 @@ def is_header(cells: list[str]) -> bool:
     return 2 * count_numbers(filled) < len(filled) or set(filled) >= set(map(str, range(1, PIXELS)))
 
 
-def undo_renaming(cells: list[str]) -> list[str] | None:
-    """Return the digit that pandas took for a header and renamed from 0, 0, 0 to 0, 0.1, 0.2."""
-    seen: Counter[str] = Counter()
-    restored = []
-    for cell in cells:
-        stem, _, repeat = cell.rpartition(".")
-        # Excel then shortens 0.10 to 0.1.
-        again = stem and seen[stem] and repeat.rstrip("0") == str(seen[stem]).rstrip("0")
-        restored.append(stem if again else cell)
-        seen[restored[-1]] += 1
-    renamed = sum(old != new for old, new in zip(cells, restored, strict=True))
-    return restored if 2 * renamed > len(cells) else None
+def was_renamed(cells: list[str]) -> bool:
+    """Say whether pandas took a digit for a header, and renamed its 0, 0, 0 to 0, 0.1, 0.2."""
+    zeros = [cell.partition(".")[2].rpartition(".")[2] for cell in cells if cell.startswith("0.")]
+    counted = [str(k) for k in range(1, 10)]
+    # Excel then shortens 0.10 to 0.1, so not all of them differ.
+    distinct = len(set(zeros)) > max(PIXELS / 4, 0.85 * len(zeros))
+    return distinct and [x for x in zeros if x in counted][:9] == counted
 
 
 def from_rows(rows: list[list[str]]) -> Columns:

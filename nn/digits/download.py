@@ -5,6 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from nn.progress import bar
+
 MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -65,12 +67,10 @@ def _fetch_from_any_mirror(file: Path) -> None:
 def _fetch(url: str, file: Path) -> None:
     from urllib.request import urlopen  # slow to import, and seldom needed
 
-    from tqdm import tqdm
-
     with urlopen(url, timeout=PATIENCE) as response, file.open("wb") as stream:
-        with tqdm(desc=file.name, total=response.length, unit="B", unit_scale=True) as bar:
+        with bar(desc=file.name, total=response.length, unit="B", unit_scale=True) as meter:
             while stream.tell() <= MOST_BYTES and (chunk := response.read(1 << 16)):
-                bar.update(stream.write(chunk))
+                meter.update(stream.write(chunk))
         stream.flush()
         os.fsync(stream.fileno())
     if not _is_published(file):

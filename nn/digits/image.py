@@ -1,20 +1,14 @@
 """Turning a picture of one digit into a row like MNIST's."""
 
-from __future__ import annotations
-
-import os
-from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from scipy import ndimage
 
-from nn.digits.files import reading
 from nn.digits.form import PIXELS, SIDE, Pixels
-from nn.digits.ink import find_ink
-from nn.digits.morphology import Array, bounds, stroke_width, thicken
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from nn.digits.frames import find_digit
+from nn.digits.ink import Array, bounds
 
 ORIENTATION = 0x0112
 WORKING_SIDE = 1024
@@ -22,21 +16,12 @@ BOX = 20  # MNIST fits each digit into a square of this side
 STROKE = 2.2  # and this is how wide its strokes are, in those pixels
 
 
-def read_digit_image(path: str | os.PathLike[str]) -> Pixels:
-    """Return the one digit in a PNG or JPEG file as a float32 row of 784 pixels in 0..1.
-
-    As in MNIST, it is light on black, fits a box of 20×20, and has its centre of mass in the
-    middle. The picture may have any size and either dark or light strokes. This needs Pillow.
-    """
-    with reading(Path(path).expanduser()) as stream:
-        return _centred(_fitted(find_ink(_grey(_decode(stream)))))
+def read_picture(stream: IO[bytes]) -> Pixels:
+    """Return the one digit in a PNG or JPEG as a row of pixels."""
+    return _centred(_fitted(find_digit(_grey(_decode(stream)))))
 
 
-def _decode(stream: IO[bytes]) -> Image:
-    try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError as error:
-        raise ImportError("read_digit_image needs Pillow: pip install pillow") from error
+def _decode(stream: IO[bytes]) -> Image.Image:
     try:
         picture = Image.open(stream, formats=["PNG", "JPEG"])
         picture.draft("L", (WORKING_SIDE, WORKING_SIDE))
@@ -54,7 +39,7 @@ def _decode(stream: IO[bytes]) -> Image:
     return picture
 
 
-def _grey(picture: Image) -> Array:
+def _grey(picture: Image.Image) -> Array:
     """Return the picture's tones in 0..1, at no more than about the working size."""
     factor = -(-max(picture.size) // WORKING_SIDE)
     if picture.mode.startswith("I"):  # 16 bits, which a conversion to 8 would clip
@@ -82,15 +67,18 @@ def _fitted(ink: Array) -> Array:
     """Scale the digit to fit the box, with thin strokes widened to MNIST's."""
     ink = ink[bounds(ink)]
     ink = _resized(ink, min(8, -(-10 * BOX // max(ink.shape))) * max(ink.shape))
-    lacking = (STROKE * max(ink.shape) - BOX * stroke_width(ink)) / (BOX - STROKE)
-    ink = thicken(ink, round(lacking / 2))
+    # A stroke's mean width is twice its area over the length of its edges.
+    stroke = 2 * ink.sum() / np.hypot(*np.gradient(np.pad(ink, 2))).sum()
+    radius = round((STROKE * max(ink.shape) - BOX * stroke) / (BOX - STROKE) / 2)
+    ink = np.pad(ink, max(radius, 0))
+    for step in range(radius):  # crosses and squares in turn make a nearly round pen
+        pen = ndimage.generate_binary_structure(2, 1 + step % 2)
+        ink = ndimage.grey_dilation(ink, footprint=pen)
     small = _resized(ink[bounds(ink > 0.2 * ink.max())], BOX)
     return np.asarray(np.clip(small / np.quantile(small[small > 0], 0.9), 0, 1))
 
 
 def _resized(ink: Array, longer_side: int) -> Array:
-    from PIL import Image
-
     height, width = (max(1, round(side * longer_side / max(ink.shape))) for side in ink.shape)
     picture = Image.fromarray(ink.astype(np.float32))
     return np.asarray(picture.resize((width, height), Image.Resampling.HAMMING))

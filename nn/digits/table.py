@@ -34,9 +34,12 @@ def read_table(path: Path) -> form.Digits:
         rows = _rows(_lines(text))
         top = list(islice(rows, SAMPLE))
         (line, first), below = top[0], [cells for _, cells in top[1:]]
-        if restored := columns.undo_renaming(first):
-            top[0], (used, named) = (line, restored), columns.from_rows([restored])
-        elif columns.is_header(first):
+        if columns.was_renamed(first):
+            raise ValueError(
+                f"line {line} is a digit that pandas took for a header and renamed to 0, 0.1, 0.2. "
+                "Read the original with pandas.read_csv(path, header=None), and save it again"
+            )
+        if columns.is_header(first):
             used, named = columns.from_header(first, below)
         else:
             used, named = columns.from_rows([first, *below])

@@ -89,7 +89,7 @@ def test_bad_inputs_are_refused(x, error, message):
         (lambda: nn.MLP(2, [2], output="softmax"), "cross_entropy applies it"),
         (lambda: nn.MLP(2, [2], output=nn.softmax), "cross_entropy applies it"),
         (lambda: nn.Layer(2, 2, "tanh"), "Write activation='tanh'"),
-        (lambda: nn.Layer(2, 2, init="zeros"), "he, xavier or uniform"),
+        (lambda: nn.Layer(2, 2, init="zeros"), "he, xavier, uniform or micrograd"),
         (lambda: nn.Layer(2, 2, dtype="int32"), "float32 or float64"),
         (lambda: nn.Sequential(nn.Layer(2, 2), "relu"), "modules and functions"),
     ],
@@ -179,3 +179,9 @@ def test_a_plain_loop_learns_xor():
         for p in model.parameters():
             p.data -= 0.03 * p.grad
     assert [round(model(x).data) for x, _ in rows] == [-1, 1, 1, -1]
+
+
+def test_micrograds_first_weights_are_uniform_and_unscaled():
+    weights = nn.Neuron(4000, init="micrograd", seed=0).w.data
+    assert 0.99 < abs(weights).max() <= 1
+    assert weights.std() == pytest.approx(3**-0.5, rel=0.03)

@@ -112,3 +112,48 @@ def test_correct_marks_rows_and_never_a_nan():
     assert nn.binary_cross_entropy.correct(scores, y).tolist() == [True, True, False, False]
     assert nn.hinge.correct(scores, 2 * y[:, None] - 1).tolist() == [True, True, False, False]
     assert not hasattr(nn.mse, "correct")
+
+
+INF = math.inf
+
+
+@pytest.mark.parametrize(
+    ("loss", "output", "target", "expected", "slopes"),
+    [
+        (nn.cross_entropy, [-INF, 0, 0], [0, 1, 0], math.log(2), [0, -0.5, 0.5]),
+        (nn.cross_entropy, [-INF, 0, 0], 1, math.log(2), [0, -0.5, 0.5]),
+        (nn.cross_entropy, [INF, 0, 0], 0, 0, [0, 0, 0]),
+        (nn.cross_entropy, [-INF, 0], 0, INF, [-1, 1]),
+        (nn.cross_entropy, [40, 0], 0, math.exp(-40), [-math.exp(-40), math.exp(-40)]),
+        (nn.binary_cross_entropy, [-INF], [0], 0, [0]),
+        (nn.binary_cross_entropy, [INF], [1], 0, [0]),
+        (nn.binary_cross_entropy, [INF], [0], INF, [1]),
+        (nn.binary_cross_entropy, [40], [1], math.exp(-40), [-math.exp(-40)]),
+        (nn.binary_cross_entropy, [-40], [0], math.exp(-40), [math.exp(-40)]),
+    ],
+)
+def test_losses_are_right_at_and_near_infinity(loss, output, target, expected, slopes):
+    assert loss(output, target) == pytest.approx(expected, rel=1e-12, abs=0)
+    for route in (value_and_grad(loss), engine.jit(value_and_grad(loss))):
+        value, slope = route(np.array(output, float), np.array(target, float))
+        np.testing.assert_allclose([value, *slope], [expected, *slopes], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("loss", "width", "squash", "name"),
+    [
+        (nn.binary_cross_entropy, 1, engine.sigmoid, "sigmoid"),
+        (nn.binary_cross_entropy, 1, lambda z: 1 / (1 + engine.exp(-z)), "sigmoid"),
+        (nn.hinge, 1, engine.sigmoid, "sigmoid"),
+        (nn.cross_entropy, 3, nn.softmax, "softmax"),
+        (nn.cross_entropy, 3, lambda z: np.exp(z) / np.exp(z).sum(), "softmax"),
+        (nn.cross_entropy, 3, lambda z: [v.sigmoid() for v in z], "sigmoid"),
+    ],
+)
+def test_probabilities_in_the_place_of_logits_are_refused(loss, width, squash, name):
+    model = nn.Sequential(nn.Layer(2, width, nonlin=False), squash)
+    with pytest.raises(ValueError, match=f"logits.*output of {name}"):
+        loss(model([1, 2]), 1)
+    with pytest.raises(ValueError, match=f"logits.*output of {name}"):
+        nn.fit(model, [[1, 2]], [1], loss, progress=False)
+    assert loss(model[0]([1, 2]), 1).data >= 0

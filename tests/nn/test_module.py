@@ -40,7 +40,8 @@ def test_a_shared_leaf_is_listed_once_and_equal_leaves_are_all_listed():
 
 def test_results_constants_and_plain_data_are_no_parameters():
     w = Value(2)
-    model = Bag(last=w * 3, mixed=[w * w, 1.0, w], one=constant(1), name="w", data=np.ones(3))
+    model = Bag(one=constant(1), name="w", data=np.ones(3))
+    model.last, model.mixed = w * 3, [w * w, 1.0, w]
     assert same(model.parameters(), [w])
 
 
@@ -179,7 +180,7 @@ def test_parameters_never_go_stale_under_random_edits(seed):
 
     def entry():
         # All are equal to 1, so that only their identity tells them apart.
-        return rng.choice([Value(1), Value(1), values([1])[0], 1.0, constant(1), Value(1) * 1])
+        return rng.choice([Value(1), Value(1), values([1])[0], 1.0, constant(1)])
 
     def holder():
         entries = [entry() for _ in range(rng.choice([1, 3, 12]))]

@@ -1,3 +1,4 @@
+import copy
 from decimal import Decimal
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_data_in_any_form_trains_and_predicts_like_an_array(outcome, inputs, tar
         (FRAME.assign(age=pd.Timestamp(0)), "column 'age', which is not a number"),
         (X.astype("m8[ns]"), "not a number"),
         (X * 1j, "not a number"),
-        (np.ma.masked_equal(X, 5), "NaN in row 1, column 2"),
+        (np.ma.masked_equal(X, 5), "masked"),
         (iter(X), "a row for each sample"),
     ],
 )
@@ -68,9 +69,53 @@ def test_an_entry_that_is_no_number_is_named(outcome, inputs, cause):
 
 def test_the_training_columns_in_another_order_are_refused():
     model, swapped = nn.MLP(3, [2]), FRAME[["age", "visits", "member"]]
-    cause = "the column 'visits' where the training data has 'member'"
+    cause = "'visits', 'member' where the training data has 'age', 'member', 'visits'"
     with pytest.raises(ValueError, match=cause):
         nn.fit(model, FRAME, Y, validation=(swapped, Y), progress=False)
     nn.fit(model, FRAME, Y, progress=False)
     with pytest.raises(ValueError, match=cause):
         nn.predict(model, swapped)
+
+
+@pytest.mark.parametrize("names", ["x age member", "age member", "age member visits id"])
+def test_other_columns_are_refused_by_copies_and_saved_models_too(names, tmp_path):
+    model = nn.MLP(3, [2])
+    nn.fit(model, FRAME, Y, epochs=1, progress=False)
+    nn.save(model, tmp_path / "model")
+    other = pd.DataFrame(1.0, index=[0], columns=names.split())
+    into = nn.load(tmp_path / "model", into=nn.MLP(3, [2]))
+    for twin in (model, copy.deepcopy(model), nn.load(tmp_path / "model"), into):
+        for data in (other, [other.iloc[0]]):
+            with pytest.raises(ValueError, match="training data has 'age', 'member', 'visits'"):
+                nn.predict(twin, data)
+    assert np.array_equal(nn.predict(model, pd.DataFrame(X)), nn.predict(model, FRAME))
+    with pytest.raises(ValueError, match="same order"):
+        nn.fit(model, FRAME[["member", "age", "visits"]], Y, progress=False)
+
+
+def test_targets_with_the_same_index_in_another_order_are_refused():
+    labels = pd.Series(Y, index=FRAME.index).sort_index()
+    with pytest.raises(ValueError, match=r"y\.loc\[X\.index\]"):
+        nn.fit(nn.MLP(3, [2]), FRAME, labels, progress=False)
+    nn.fit(nn.MLP(3, [2]), FRAME, labels.loc[FRAME.index], epochs=1, progress=False)
+
+
+def test_masked_entries_are_refused_by_every_route():
+    model, rows, labels = nn.MLP(3, [2]), np.ma.masked_equal(X, 5), np.ma.masked_equal(Y, 1)
+    for call in [
+        lambda: nn.predict(model, rows),
+        lambda: nn.predict(model, list(rows)),
+        lambda: nn.fit(model, X, labels),
+        lambda: nn.fit(model, X, list(labels)),
+        lambda: nn.fit(model, X, Y, validation=(rows, Y)),
+        lambda: model(rows[1]),
+        lambda: model(list(rows[1])),
+        lambda: nn.Embedding(2, 2)(labels),
+        lambda: nn.mse(values([1, 2, 3]), rows[1]),
+        lambda: nn.cross_entropy(rows[1], 0),
+        lambda: nn.cross_entropy([0, 1], labels[1]),
+        lambda: nn.binary_cross_entropy(np.zeros(4), labels),
+    ]:
+        with pytest.raises(ValueError, match="masked"):
+            call()
+    assert np.array_equal(nn.predict(model, np.ma.masked_array(X)), nn.predict(model, X))

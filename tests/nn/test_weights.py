@@ -220,7 +220,7 @@ def test_foreign_files_are_refused(path):
     path.write_text("label,pixel0\n1,0\n")
     refused(path, nn.Neuron(1), "not a safetensors file")
     save_file({"w": np.ones(1, np.int64), "b": np.zeros(())}, path)
-    refused(path, nn.Neuron(1), "w has dtype I64")
+    refused(path, nn.Neuron(1), "w has dtype int64")
     with pytest.raises(FileNotFoundError, match="absent"):
         nn.load(path.with_name("absent"))
 
@@ -228,7 +228,7 @@ def test_foreign_files_are_refused(path):
 @pytest.mark.parametrize(
     ("key", "text", "message"),
     [
-        ("version", "2", "format version 2.*Upgrade"),
+        ("version", "3", "format version 3.*Upgrade"),
         ("architecture", "{", "damaged"),
         ("architecture", json.dumps({"module": "Conv"}), "damaged"),
         ("architecture", json.dumps({"module": "Layer", "nin": 1, "nout": 1}), "damaged"),
@@ -324,6 +324,6 @@ def test_saving_again_follows_fixed_numbers_and_whatever_an_override_lists(tmp_p
     extended.extra.leaves.append(Value(5.0))
     fixed.neurons[0].w *= 3
     nn.save(extended, path)
-    assert load_file(path)["parameters"].tolist() == [5.0]
+    assert load_file(path)["extra.leaves"].tolist() == [5.0]
     nn.save(fixed, path)
     assert load_file(path)["weight"][0].tolist() == [3.0] * 3

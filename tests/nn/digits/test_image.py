@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from nn.digits import read_digit_image
 
@@ -135,6 +136,7 @@ def test_other_formats_and_oversized_pictures_are_refused(read, monkeypatch):
 
 def test_without_pillow_the_error_says_what_to_install(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
+    monkeypatch.delitem(sys.modules, "nn.digits.image", raising=False)
     with pytest.raises(ImportError, match="pip install pillow"):
         read_digit_image(save({"digit.png": b""}))
 
@@ -155,3 +157,69 @@ def test_random_damage_gives_a_row_or_an_error_that_names_the_file(format, save)
             assert str(file) in str(error)
         else:
             assert row.shape == (784,) and row.min() == 0 and row.max() == 1
+
+
+def framed(ink, corners, pen=3, turn=0):
+    picture = grey(ink)
+    ImageDraw.Draw(picture).line(corners, 255, pen)
+    return np.asarray(picture.rotate(turn, Image.Resampling.BILINEAR)) / 255
+
+
+SQUARE = [(30, 25), (210, 25), (210, 205), (30, 205), (30, 25)]
+
+
+def plotted(draw, axes=lambda ax: None):
+    figure, stream = pytest.importorskip("matplotlib.figure").Figure(), io.BytesIO()
+    draw(ax := figure.subplots())
+    axes(ax)
+    figure.savefig(stream)
+    return Image.open(stream)
+
+
+FRAMES = {
+    "box": lambda ink: grey(1 - framed(ink, SQUARE)),
+    "heavy box": lambda ink: grey(1 - framed(ink, SQUARE, 12)),
+    "tilted box": lambda ink: photo(framed(ink, SQUARE, turn=4)),
+    "open box": lambda ink: grey(1 - framed(ink, SQUARE[1:])),
+    "box that is touched": lambda ink: grey(
+        1 - framed(ink, [(40, 20), (190, 20), (190, 172), (40, 172), (40, 20)])
+    ),
+    "imshow": lambda ink: plotted(lambda ax: ax.imshow(ink[30:190:6, 30:190:6])),
+    "imshow, dark ink": lambda ink: plotted(lambda ax: ax.imshow(ink, "gray_r")),
+    "two axes": lambda ink: plotted(
+        lambda ax: ax.imshow(ink, "gray_r"), lambda ax: ax.spines[["top", "right"]].set_visible(0)
+    ),
+}
+
+
+@pytest.mark.parametrize("lines", [SEVEN, FIVE])
+@pytest.mark.parametrize("kind", FRAMES)
+def test_a_frame_is_not_read_as_ink(kind, lines, read):
+    ink = strokes(lines)
+    assert likeness(read(FRAMES[kind](ink)), read(grey(1 - ink))) > 0.88
+
+
+@pytest.mark.parametrize(
+    ("lines", "holes"),
+    [
+        ([[(0, 0), (0.55, 0), (0.55, 1), (0, 1), (0, 0)]], 1),
+        ([[(0, 0), (0.55, 0), (0.55, 1), (0, 1), (0, 0)], [(0, 0.5), (0.55, 0.5)]], 2),
+        ([[(0.55, 0.5), (0.55, 1), (0, 1), (0, 0), (0.55, 0)], [(0, 0.5), (0.55, 0.5)]], 1),
+    ],
+)
+def test_a_digit_of_straight_strokes_is_no_frame(lines, holes, read):
+    picture = read(grey(1 - strokes(lines, pen=6))).reshape(28, 28)
+    assert ndimage.label(picture < 0.5)[1] == 1 + holes
+
+
+@pytest.mark.parametrize(
+    ("ink", "message"),
+    [
+        (framed(0 * strokes(), SQUARE), "no digit"),
+        (strokes([[(0, 0.5), (1.5, 0.5)]], pen=4), "flat line"),
+        (strokes() + strokes(FIVE, at=(190, 50)), "more than one digit"),
+    ],
+)
+def test_an_empty_box_a_line_and_two_digits_are_refused(ink, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(grey(1 - ink))

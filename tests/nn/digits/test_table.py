@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -62,11 +63,18 @@ def test_every_mix_of_forms_reads_the_same(data, rows, read, check, monkeypatch)
 @pytest.mark.parametrize("index", [True, False])
 @pytest.mark.parametrize("header", [0, None])
 @pytest.mark.parametrize("columns", [slice(None), slice(1, None), [*range(1, 785), 0]])
-def test_a_trip_through_pandas_loses_no_digit(index, header, columns, rows, read, check):
+def test_a_trip_through_pandas_loses_no_digit_or_is_refused(
+    index, header, columns, rows, read, check
+):
     pandas = pytest.importorskip("pandas")
     bare = text(np.array(rows[1:])[:, columns])
     written = pandas.read_csv(io.StringIO(bare), header=header).to_csv(index=index)
-    check(read(written), labelled=columns != slice(1, None))
+    if header is None:
+        check(read(written), labelled=columns != slice(1, None))
+        return
+    for damaged in (written, re.sub(r"(\.\d*[1-9])0+\b", r"\1", written)):  # and through Excel
+        with pytest.raises(ValueError, match=r"line 1 is a digit .* header=None"):
+            read(damaged)
 
 
 def test_named_pixels_are_put_in_order_and_other_columns_left_out(rows, read, check):

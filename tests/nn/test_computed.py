@@ -1,0 +1,86 @@
+import copy
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import nn
+from engine import Value, floats, jit, values
+
+A = np.array([[1.0, 2], [3, 4]])
+
+
+class Holding(nn.Module):
+    def __init__(self, make):
+        self.b = Value(1.0)
+        self.W = make(self)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda self: values(A) * 0.1,
+        lambda self: Value(1.0) / 3,
+        lambda self: {"rows": [[Value(1.0) * 0.1]]},
+        lambda self: values(A) @ values(A),
+        lambda self: self.b * 2,
+    ],
+)
+def test_weights_computed_in_init_are_refused_by_name(make, tmp_path):
+    model = nn.Sequential(Holding(make))
+    for use in (nn.Module.parameters, nn.Module.zero_grad, nn.SGD, lambda m: nn.save(m, tmp_path)):
+        with pytest.raises(TypeError, match=r"self\.W of Holding.*values\(a \* 0\.1\)"):
+            use(model)
+
+
+def test_weights_rescaled_later_are_refused():
+    table, network = nn.Embedding(3, 2), nn.MLP(2, [1])
+    table.parameters(), network.parameters()
+    table.weight *= 0.1
+    network[0].neurons[0].b -= 0.5
+    for model, name in ((table, "weight"), (network, "b")):
+        with pytest.raises(TypeError, match=rf"self\.{name} .*\.data"):
+            model.parameters()
+
+
+def test_the_advice_works():
+    assert len(Holding(lambda self: values(A * 0.1)).parameters()) == 5
+
+
+class Keeping(nn.Module):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __call__(self, x):
+        self.h = self.inner(x)
+        return self.h
+
+
+def test_kept_activations_are_legal_even_in_a_module_without_weights():
+    model = nn.Sequential(Keeping(nn.Layer(2, 3)), Keeping(np.tanh))
+    model(values([1, 2]))
+    assert [len(part.parameters()) for part in (model, *model)] == [9, 9, 0]
+
+
+def test_leaves_in_a_dataclass_are_parameters():
+    @dataclass(slots=True)
+    class Pair:
+        slope: Value
+        offset: Value
+
+    model = Holding(lambda self: Pair(Value(2), Value(3)))
+    assert model.parameters().data.tolist() == [1, 2, 3]
+    model.W.slope = Value(5)
+    assert model.parameters().data.tolist() == [1, 5, 3]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_model_that_keeps_compiled_results_can_be_copied(clone):
+    model = Keeping(nn.Layer(2, 3, activation="tanh"))
+    outputs = jit(model.inner)([1.0, 2.0])
+    model.h, model.log = outputs, {"losses": [2 * outputs[0]], "all": np.array(outputs)}
+    twin = clone(model)
+    assert floats(twin.h).tolist() == floats(twin.log["all"]).tolist() == floats(outputs).tolist()
+    assert twin.log["losses"][0].data == 2 * outputs[0].data
+    assert len(twin.parameters()) == 9
