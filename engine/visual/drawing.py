@@ -7,18 +7,23 @@ from functools import cache
 import numpy as np
 
 from engine.value import Value
-from engine.visual.folding import Arrow, Diagram, fold
+from engine.visual.folding import Arrow, Diagram, diagrams, room
 from engine.visual.graph import Graph, kind
 from engine.visual.groups import Group
+from engine.visual.nonfinite import origin
 from engine.visual.picture import Picture
 from engine.visual.text import counted, figure, in_dot
 
-MOST_EDGES = 4_000_000
+MOST_NODES = 60
+WIDEST = 1150  # points. In a column of 900 px, the smallest text then has over 9 px.
+TALLEST_FOLD = 2000
+MOST_ADVISED = 500
 FONT = "Helvetica,Arial,sans-serif"
 INK, MUTED, LINE = "#1f2328", "#59636e", "#8c959f"
 # (ink, fill). Blue and orange stay apart under each common kind of colour blindness.
 POSITIVE, NEGATIVE = ("#0063a3", "#dcecf9"), ("#b34700", "#fde5cf")
 ZERO, UNKNOWN, BROKEN = (MUTED, "#eceef0"), (MUTED, "#ffffff"), ("#000000", "#ffe83d")
+ORIGIN = "#c4001a"
 _SHAPES = {
     "result": {"style": "filled,rounded"},
     "input": {},
@@ -31,17 +36,29 @@ Slopes = Callable[[Value], dict[int, float | None]]
 
 
 def draw(
-    y: Value, *, max_nodes: int = 60, constants: bool = True, direction: str = "LR"
+    y: Value, *, max_nodes: int | None = None, constants: bool = True, direction: str | None = None
 ) -> Picture:
-    """Draw the graph behind `y`, folded if it has more than `max_nodes` nodes.
+    """Draw the graph behind `y`, turned and folded until it can be read on a page.
 
-    `constants=False` leaves out the boxes of plain numbers.
+    With `max_nodes` or `direction` it is folded only to that many boxes, by default 60.
     `direction` is the way of the forward pass: "LR" for left to right, or "TB", "RL" or "BT".
+    `constants=False` leaves out the boxes of plain numbers.
     """
-    if not isinstance(max_nodes, int) or max_nodes < 1:
+    if max_nodes is not None and (not isinstance(max_nodes, int) or max_nodes < 1):
         raise ValueError(f"max_nodes must be a whole number from 1 up, not {max_nodes!r}")
-    graph = Graph(y, "draw", MOST_EDGES, constants)
-    return picture(graph, fold(graph, max_nodes), graph.grad, direction)
+    graph = Graph(y, "draw", constants=constants)
+    marks = origin(graph, graph.grad)
+    for diagram in diagrams(graph, max_nodes or MOST_NODES):
+        ways = ("LR", "TB") if direction is None else (direction,)
+        tried = []
+        for way in ways:
+            tried.append(drawing := picture(graph, diagram, graph.grad, way, marks))
+            width, height = drawing.size()
+            if width <= WIDEST and (height <= TALLEST_FOLD or not diagram.folded_by):
+                return drawing
+        if max_nodes or direction:
+            break
+    return min(tried, key=Picture.size)
 
 
 def colours(x: float | None) -> tuple[str, str]:
@@ -51,12 +68,14 @@ def colours(x: float | None) -> tuple[str, str]:
     return POSITIVE if x > 0 else NEGATIVE if x < 0 else ZERO
 
 
-def picture(graph: Graph, diagram: Diagram, grad: Gradient, direction: str) -> Picture:
-    """Draw a diagram. Box k has the id `box{k}` and arrow k the id `arrow{k}`."""
+def picture(
+    graph: Graph, diagram: Diagram, grad: Gradient, direction: str, marks: dict[Value, str]
+) -> Picture:
+    """Draw a diagram, with `marks` on some nodes. The ids are `box{k}` and `arrow{k}`."""
     if direction not in ("LR", "TB", "RL", "BT"):
         raise ValueError(f'direction must be "LR", "TB", "RL" or "BT", not {direction!r}')
     font = {"fontname": FONT, "fontcolor": INK, "color": LINE}
-    gap = "0.9" if diagram.folded_by == "neuron" else "0.25"  # room for all-to-all arrows
+    gap = "0.6" if diagram.folded_by == "neuron" else "0.25"  # room for all-to-all arrows
     drawing = Picture(
         "gradwalk",
         format="svg",
@@ -67,18 +86,21 @@ def picture(graph: Graph, diagram: Diagram, grad: Gradient, direction: str) -> P
     # Once the root has a gradient, a node that has none was left out and is not still waiting.
     absent = "not yet" if grad(graph.root) is None else "none"
     ids = {box: f"box{k}" for k, box in enumerate(diagram.boxes)}
+    marked = {diagram.box_of[node]: text for node, text in marks.items()}
     for box, name in ids.items():
+        mark = marked.get(box, "")
         if isinstance(box, Group):
-            looks = _group(graph, box, diagram.outputs[box], grad, absent)
+            looks = _group(graph, box, diagram.outputs[box], grad, absent, mark)
         else:
-            looks = _node(graph, box, grad(box), absent)
-        drawing.node(name, id=name, height="0", **looks)
+            looks = _node(graph, box, grad(box), absent, mark)
+        border = {"color": ORIGIN, "penwidth": "5"} if mark else {}
+        drawing.node(name, id=name, height="0", **looks | border)
     slopes = cache(graph.slopes)
     for k, arrow in enumerate(diagram.arrows):
         looks = _arrow(graph, arrow, slopes)
         drawing.edge(ids[arrow.source], ids[arrow.target], id=f"arrow{k}", **looks)
     caption = _caption(graph, diagram, slopes)
-    drawing.attr(label=caption, fontname=FONT, fontsize="11", fontcolor=MUTED)
+    drawing.attr(label=caption, fontname=FONT, fontsize="12", fontcolor=MUTED)
     return drawing
 
 
@@ -87,9 +109,10 @@ def _text(text: str, colour: str = INK, size: int = 14, bold: bool = False) -> s
     return f'<font color="{colour}" point-size="{size}">{inner}</font>'
 
 
-def _card(title: str, detail: str, rows: Sequence[tuple[str, str, str]]) -> str:
+def _card(title: str, detail: str, rows: Sequence[tuple[str, str, str]], mark: str) -> str:
     """Lay out a title over rows of (heading, text, ink). The stepper rewrites the last two rows."""
     lines = [_text(title, size=15, bold=True), *([_text(detail, MUTED, 12)] if detail else [])]
+    lines += [_text(mark, ORIGIN, bold=True)] if mark else []
     cells = [f'<td colspan="2">{line}</td>' for line in lines] + [
         f'<td align="right">{_text(heading, MUTED, 12)}</td>'
         f'<td align="left" width="64">{_text(text, ink, bold=True)}</td>'
@@ -113,11 +136,12 @@ def _paint(grad: float | None, broken: bool) -> dict[str, str]:
     return {"fillcolor": colours(grad)[1]}
 
 
-def _node(graph: Graph, node: Value, grad: float | None, absent: str) -> dict[str, str]:
+def _node(graph: Graph, node: Value, grad: float | None, absent: str, mark: str) -> dict[str, str]:
     data, shape = graph.data[node], _SHAPES[kind(node)]
     if kind(node) == "constant":
         text = f"{graph.name(node)} = {figure(data)}" if node.label else figure(data)
-        return shape | _paint(None, not math.isfinite(data)) | {"label": f"<{_text(text, MUTED)}>"}
+        label = _card(text, "", [], mark) if mark else f"<{_text(text, MUTED)}>"
+        return shape | _paint(None, not math.isfinite(data)) | {"label": label}
     detail = kind(node) if node.op is None else f"= {graph.expression(node)}"
     if figure(node._data) != figure(data):
         detail += f", now {figure(node._data)}"
@@ -126,11 +150,11 @@ def _node(graph: Graph, node: Value, grad: float | None, absent: str) -> dict[st
         ("grad", absent if grad is None else graph.figure(node, grad), colours(grad)[0]),
     ]
     broken = not (math.isfinite(data) and math.isfinite(grad or 0))
-    return shape | _paint(grad, broken) | {"label": _card(graph.name(node), detail, rows)}
+    return shape | _paint(grad, broken) | {"label": _card(graph.name(node), detail, rows, mark)}
 
 
 def _group(
-    graph: Graph, group: Group, outputs: Iterable[Value], grad: Gradient, absent: str
+    graph: Graph, group: Group, outputs: Iterable[Value], grad: Gradient, absent: str, mark: str
 ) -> dict[str, str]:
     def grads(nodes: Iterable[Value]) -> list[float]:
         return [g for node in nodes if (g := grad(node)) is not None]
@@ -140,7 +164,7 @@ def _group(
 
     data = [graph.data[node] for node in outputs]
     rows = [("data", _span(data), INK)]
-    inside = [x for node in group.members if node.op is not None for x in node._saved] + data
+    inside = [graph.data[node] for node in (*group.members, *group.reads) if node not in graph.hubs]
     sign = None
     if kind(group.members[0]) != "constant":
         leaving, of_weights = grads(outputs), grads(group.weights)
@@ -152,7 +176,8 @@ def _group(
     broken = not np.isfinite(inside).all()
     weights = counted(len(group.weights), "parameter") if group.weights else ""
     detail = "\n".join(filter(None, [group.detail, weights, "holds NaN or inf" * broken]))
-    return {"shape": "box3d", "label": _card(group.title, detail, rows)} | _paint(sign, broken)
+    label = _card(group.title, detail, rows, mark)
+    return {"shape": "box3d", "label": label} | _paint(sign, broken)
 
 
 def _span(numbers: list[float]) -> str:
@@ -178,7 +203,7 @@ def _arrow(graph: Graph, arrow: Arrow, slopes: Slopes) -> dict[str, str]:
     if (local := slopes(node)[position]) is None:
         return {}
     if kind(node.parents[position]) == "constant":
-        return {"label": _stack(_text(figure(local), MUTED, 11)), "style": "dashed", "weight": "1"}
+        return {"label": _stack(_text(figure(local), MUTED, 12)), "style": "dashed", "weight": "1"}
     ink, formula = colours(local)[0], graph.formula(node, position)
     lines = [_text(figure(local), ink, bold=True)]
     if formula not in (None, figure(local)):
@@ -190,13 +215,19 @@ def _arrow(graph: Graph, arrow: Arrow, slopes: Slopes) -> dict[str, str]:
 def _caption(graph: Graph, diagram: Diagram, slopes: Slopes) -> str:
     lines = [" "]
     if diagram.folded_by:
+        folded = sum(isinstance(box, Group) for box in diagram.box_of.values())
         nodes = counted(graph.shown_size[0], "node")
-        lines.append(
-            f"Folded by {diagram.folded_by}: {diagram.folded:,} of {nodes} "
-            "are inside the 3-D boxes. Raise max_nodes to see more."
-        )
-    signs = _text("positive,", POSITIVE[0], 11) + _text("negative", NEGATIVE[0], 11)
-    return _stack(*lines, f"{_key_to_arrows(diagram, slopes)}Colour is sign: {signs}")
+        lines.append(f"Folded by {diagram.folded_by}: the 3-D boxes hold {folded:,} of {nodes}.")
+        if (needed := room(*graph.shown_size)) <= MOST_ADVISED:
+            lines.append(f"draw(y, max_nodes={needed}) shows every node, in a larger picture.")
+        else:
+            lines.append("To look inside a box, draw a smaller model or a part of this one.")
+    # One style to a line: Graphviz places a line's runs by widths that another font may exceed.
+    return _stack(
+        *lines,
+        *filter(None, [_key_to_arrows(diagram, slopes)]),
+        "Blue is positive, orange is negative.",
+    )
 
 
 def _key_to_arrows(diagram: Diagram, slopes: Slopes) -> str:
@@ -209,5 +240,5 @@ def _key_to_arrows(diagram: Diagram, slopes: Slopes) -> str:
     if not any(numbered):
         return ""
     if all(numbered):
-        return "On each arrow: the local derivative. "
-    return "A bare number on an arrow is the local derivative. "
+        return "On each arrow: the local derivative."
+    return "A bare number on an arrow is the local derivative."

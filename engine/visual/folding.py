@@ -1,17 +1,18 @@
-"""Folding: the boxes and arrows that stand for a graph, as detailed as will fit."""
+"""Folding: the boxes and arrows that stand for a graph, from the most detailed to the least."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 from engine.value import Value
 from engine.visual import groups
 from engine.visual.graph import Graph, kind
-from engine.visual.groups import Group, Grouping
+from engine.visual.groups import Group
 from engine.visual.text import counted
 
 ARROWS_PER_BOX = 2
+BOXES_PER_STRETCH = 5  # its leaves take some, and a row of boxes looks longer than a cluster
+_LITERAL = ("constant", 1)  # a kind of leaf, and how often it is used
 Box = Value | Group
 
 
@@ -27,59 +28,60 @@ class Arrow:
 
 @dataclass
 class Diagram:
-    """Boxes and arrows. For a group, `outputs` are the members that other boxes use."""
+    """Each shown node's box, and the arrows. A group's `outputs` are members that others use."""
 
-    boxes: list[Box]
+    box_of: dict[Value, Box]
     arrows: list[Arrow]
     outputs: dict[Box, dict[Value, None]] = field(default_factory=dict)
     folded_by: str = ""
-    folded: int = 0  # how many nodes are inside groups
+
+    @property
+    def boxes(self) -> list[Box]:
+        """Each box once, in the order of the forward pass."""
+        return list(dict.fromkeys(self.box_of.values()))
 
 
-def fits(boxes: int, arrows: int, most: int) -> bool:
-    """Say whether so many boxes and arrows make a picture of at most `most` nodes."""
-    return boxes <= most and arrows <= ARROWS_PER_BOX * most
+def room(boxes: int, arrows: int) -> int:
+    """Return the least `max_nodes` that allows so many boxes and arrows."""
+    return max(boxes, -(-arrows // ARROWS_PER_BOX))
 
 
-def unfolded(graph: Graph) -> Diagram:
-    """Give each node its own box and each edge its own arrow."""
-    edges = ((parent, node, k) for node in graph.results for k, parent in enumerate(node.parents))
-    arrows = [Arrow(parent, node, k) for parent, node, k in edges if graph.shows(parent)]
-    return Diagram([node for node in graph.data if graph.shows(node)], arrows)
+def diagrams(graph: Graph, most: int) -> Iterator[Diagram]:
+    """Yield ever coarser diagrams of at most `most` boxes, and at the end the smallest of all."""
+    if room(*graph.shown_size) <= most:
+        edges = ((p, node, k) for node in graph.results for k, p in enumerate(node.parents))
+        arrows = [Arrow(parent, node, k) for parent, node, k in edges if graph.shows(parent)]
+        yield Diagram({node: node for node in graph.data if graph.shows(node)}, arrows)
+    if not graph.results:
+        return
+    for folded_by, found in _ever_coarser(graph, most):
+        count = len(graph.results) - sum(len(group.members) - 1 for group in found)
+        if count <= most:
+            diagram = _diagram(graph, found, folded_by)
+            if count == 1 or room(len(diagram.boxes), len(diagram.arrows)) <= most:
+                yield diagram
 
 
-def fold(graph: Graph, most: int) -> Diagram:
-    """Return the most detailed diagram that has at most `most` boxes, or else the smallest."""
-    if fits(*graph.shown_size, most):
-        return unfolded(graph)
-    for folded_by, group_of in _ever_coarser(graph, most):
-        if len(graph.results) - len(group_of) + len(set(group_of.values())) <= max(most, 2):
-            diagram = _diagram(graph, group_of, folded_by if group_of else "kind of leaf")
-            if fits(len(diagram.boxes), len(diagram.arrows), most):
-                break
-    return diagram
-
-
-def _ever_coarser(graph: Graph, most: int) -> Iterator[tuple[str, Grouping]]:
-    neuron_of = groups.neurons(graph)
-    yield "neuron", neuron_of
-    layer_of = groups.layers(graph, neuron_of)
-    if layer_of:
-        yield "layer", layer_of
-    repeat_of = groups.repeats(graph, layer_of)
-    yield "layer and repetition" if layer_of else "repetition", repeat_of
-    count = max(most // 10, 1)
+def _ever_coarser(graph: Graph, most: int) -> Iterator[tuple[str, Sequence[Group]]]:
+    neurons = groups.neurons(graph)
+    yield "neuron" if neurons else "kind of leaf", neurons
+    order = groups.arrays(graph, neurons)
+    yield "layer and repetition" if neurons else "repetition", order
+    count = max(most // BOXES_PER_STRETCH, 1)
     while count:
-        yield "depth", groups.nearest(graph, repeat_of, count)
-        count //= 2
+        yield "stretch", groups.stretches(order, count)
+        count = count * 2 // 3
 
 
-def _diagram(graph: Graph, group_of: Grouping, folded_by: str) -> Diagram:
-    box_of: dict[Value, Box] = {node: group_of.get(node, node) for node in graph.results}
-    inputs = {
-        box: Counter(filter(graph.shows, chain.from_iterable(x.parents for x in members(box))))
-        for box in dict.fromkeys(box_of.values())
-    }
+def _diagram(graph: Graph, found: Sequence[Group], folded_by: str) -> Diagram:
+    box_of: dict[Value, Box] = {node: node for node in graph.results}
+    for group in found:
+        if len(group.members) > 1 or group.weights:
+            box_of.update(dict.fromkeys(group.members, group))
+    inputs: dict[Box, dict[Value, int]] = {}
+    for box in dict.fromkeys(box_of.values()):
+        reads = box.reads if isinstance(box, Group) else Counter(box.parents)
+        inputs[box] = {parent: count for parent, count in reads.items() if graph.shows(parent)}
     box_of |= _leaf_boxes(inputs)
     outputs: dict[Box, dict[Value, None]] = defaultdict(dict)
     outputs[box_of[graph.root]][graph.root] = None
@@ -97,38 +99,28 @@ def _diagram(graph: Graph, group_of: Grouping, folded_by: str) -> Diagram:
         for source, count in edges.items():
             if isinstance(box, Group) or count >= groups.FEWEST:
                 arrows.append(Arrow(source, box, count=count))
-    boxes = list(dict.fromkeys(box_of[node] for node in graph.data if node in box_of))
-    folded = len(box_of) - sum(isinstance(box, Value) for box in boxes)
-    return Diagram(boxes, arrows, outputs, folded_by, folded)
+    in_order = {node: box_of[node] for node in graph.data if node in box_of}
+    return Diagram(in_order, arrows, outputs, folded_by)
 
 
-def _leaf_boxes(inputs: dict[Box, Counter[Value]]) -> dict[Value, Box]:
+def _leaf_boxes(inputs: dict[Box, dict[Value, int]]) -> dict[Value, Box]:
     """Put a leaf in the group that owns it, or with the leaves that go where it goes."""
-    users: dict[Value, list[Box]] = defaultdict(list)
-    for box, parents in inputs.items():
+    boxes = list(inputs)
+    weights = [set(box.weights) if isinstance(box, Group) else None for box in boxes]
+    users: dict[Value, list[int]] = defaultdict(list)
+    for k, parents in enumerate(inputs.values()):
         for parent in parents:
             if parent.op is None:
-                users[parent].append(box)
+                users[parent].append(k)
     box_of: dict[Value, Box] = {}
-    places = {box: place for place, box in enumerate(inputs)}
     bundles: dict[tuple[object, ...], list[Value]] = defaultdict(list)
-    for leaf, boxes in users.items():
-        if len(boxes) == 1 and _owns(boxes[0], leaf, inputs[boxes[0]][leaf]):
-            box_of[leaf] = boxes[0]
+    for leaf, (k, *others) in users.items():
+        own = None if others else weights[k]
+        if own is not None and (leaf in own or (kind(leaf), inputs[boxes[k]][leaf]) == _LITERAL):
+            box_of[leaf] = boxes[k]
         else:
-            bundles[kind(leaf), *map(places.get, boxes)].append(leaf)
+            bundles[kind(leaf), k, *others].append(leaf)
     for leaves in bundles.values():
         bundle = Group(counted(len(leaves), kind(leaves[0])), leaves)
         box_of |= {leaf: bundle if len(leaves) > groups.FEWEST else leaf for leaf in leaves}
     return box_of
-
-
-def _owns(box: Box, leaf: Value, uses: int) -> bool:
-    if isinstance(box, Value):
-        return False
-    return box.takes_all_leaves or leaf in box.weights or (uses == 1 and kind(leaf) == "constant")
-
-
-def members(box: Box) -> list[Value]:
-    """List the nodes that a box stands for."""
-    return box.members if isinstance(box, Group) else [box]

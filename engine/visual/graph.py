@@ -14,7 +14,7 @@ from engine.storage import Parameter
 from engine.sweep import shares
 from engine.value import Constant, Value
 from engine.visual import formulas
-from engine.visual.formulas import Term
+from engine.visual.formulas import Term, named
 from engine.visual.text import counted, figure, printable
 
 _PREFIXES = {"result": "v", "input": "x", "parameter": "w"}
@@ -157,11 +157,11 @@ class Graph:
         if len(node.parents) > formulas.MOST_INPUTS or self._beside_hub(node):
             return None
         if node not in self._formulas:
-            out = Term(self.name(node), node._saved[0])
+            out = named(self.name(node), node._saved[0])
             self._formulas[node] = formulas.slopes(node.op, out, self._terms(node))
         return self._formulas[node][position]
 
     def _terms(self, node: Value) -> list[Term | float]:
         pairs = list(zip(node.parents, node._saved[1:], strict=True))
-        terms = {p: x if kind(p) == "constant" else Term(self.name(p), x) for p, x in pairs}
+        terms = {p: x if kind(p) == "constant" else named(self.name(p), x) for p, x in pairs}
         return [terms[parent] for parent, _ in pairs]

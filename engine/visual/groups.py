@@ -1,170 +1,201 @@
-"""Ways to group a graph's results, from structure alone: neurons, layers, repeats and depth.
+"""Ways to group a graph's results, from structure alone: neurons, arrays and stretches.
 
-A grouping maps results to the Group that holds them. Each keeps the graph free of cycles.
+Each is coarser than the one before, and keeps the graph free of cycles.
 """
 
+import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, chain, pairwise
 
 from engine import ops
-from engine.op import Op
+from engine.forking import cached_property
 from engine.value import Value
 from engine.visual.graph import Graph, kind
 from engine.visual.text import counted, printable
 
 FEWEST = 3  # to fold fewer things than this hides more than it saves
 _WEIGHT_RANK = {"parameter": 2, "input": 1}
+_CHAINS = {
+    ops.ADD: "sum",
+    ops.SUB: "difference",
+    ops.MUL: "product",
+    ops.MAXIMUM: "maximum",
+    ops.MINIMUM: "minimum",
+}
+Nodes = tuple[Value, ...]
 
 
 @dataclass(eq=False)
 class Group:
-    """Nodes that are drawn as one box."""
+    """Nodes that are drawn as one box. `name` says in a word what they compute."""
 
     title: str
     members: list[Value]
     detail: str = ""
-    weights: dict[Value, None] = field(default_factory=dict)  # in order, each once
-    takes_all_leaves: bool = False
+    weights: Nodes = ()
+    name: str = ""
+    parts: Sequence["Group"] = ()
+
+    @cached_property
+    def reads(self) -> Counter[Value]:
+        """How many edges come from each parent of a member."""
+        reads = Counter(chain.from_iterable(x.parents for x in self.members if not self.parts))
+        for part in self.parts:
+            reads.update(part.reads)
+        return reads
 
 
-Grouping = dict[Value, Group]
+@dataclass(eq=False)
+class Neuron(Group):
+    """A weighted sum of so many `inputs`. Its `name` is its activation's."""
+
+    inputs: int = 0
 
 
-def _grouping(groups: list[Group]) -> Grouping:
-    return {node: group for group in groups for node in group.members}
-
-
-def _sums(graph: Graph, parts: Container[Op | None]) -> list[list[Value]]:
-    """List each tree of `+` with the `parts` that only it uses, the top of the tree first."""
-    trees: list[list[Value]] = []
-    tree_of: dict[Value, list[Value]] = {}
-    for node in reversed(graph.results):
-        if node not in tree_of:
-            if node.op is not ops.ADD and node.op is not ops.DOT:
-                continue
-            trees.append([])
-            tree_of[node] = trees[-1]
-        tree = tree_of[node]
-        tree.append(node)
-        if node.op is ops.ADD:
-            for parent in node.parents:
-                if parent.op in parts and graph.uses[parent] == 1:
-                    tree_of[parent] = tree
-    return trees[::-1]
-
-
-def neurons(graph: Graph) -> Grouping:
+def neurons(graph: Graph) -> list[Neuron]:
     """Group each weighted sum, by `dot` or by `+` and `×`, with its bias and its activation."""
+    sums = _weighted_sums(graph)
     after = {node.parents[0]: node for node in graph.results if len(node.parents) == 1}
-    found, claimed = [], set()
-    for tree in _sums(graph, (ops.ADD, ops.MUL, ops.DOT)):
-        if (parts := _weights_and_bias(graph, tree)) is None:
+    found = []
+    for top, (members, weights, biases) in sums.items():
+        if len(weights) + len(biases) < 2:
             continue
-        weights, bias = parts
-        top, activation = tree[0], "linear"
-        if graph.uses[top] == 1 and top in after and after[top] not in claimed:
+        activation = "linear"
+        if graph.uses[top] == 1 and top in after:
             top = after[top]
-            claimed.add(top)
-            tree.insert(0, top)
+            members.append(top)
             activation = printable(top.op)
-        detail = f"{activation}, {counted(len(weights), 'input')}"
         title = f"{graph.name(top)} (neuron)" if top.label else "neuron"
-        found.append(Group(title, tree, detail, dict.fromkeys(weights + bias)))
-    return _grouping(found)
+        detail = f"{activation}, {counted(len(weights), 'input')}"
+        found.append(Neuron(title, members, detail, (*weights, *biases), activation))
+        found[-1].inputs = len(weights)
+    return found
 
 
-def _weights_and_bias(graph: Graph, tree: list[Value]) -> tuple[list[Value], list[Value]] | None:
-    weights: list[Value] = []
-    bias: list[Value] = []
-    inside = set(tree)
-    for node in tree:
-        parents = node.parents
-        if node.op is ops.ADD:
-            bias += [p for p in parents if p not in inside and kind(p) != "constant"]
-            continue
-        left, right = parents[: len(parents) // 2], parents[len(parents) // 2 :]
-        if left[0] is right[0]:
-            return None
-        weights += max(left, right, key=lambda side: _weightiness(graph, side[0]))
-    leaves = all(kind(node) in _WEIGHT_RANK for node in weights + bias)
-    return (weights, bias) if leaves and len(bias) <= 1 < len(weights) + len(bias) else None
+def _weighted_sums(graph: Graph) -> dict[Value, tuple[list[Value], list[Value], list[Value]]]:
+    """Map the top of each largest weighted sum to its nodes, its weights and its biases."""
 
+    @cache
+    def rank(side: Nodes) -> tuple[int, bool]:
+        return min(_WEIGHT_RANK.get(kind(x), 0) for x in side), graph.uses[side[0]] == 1
 
-def _weightiness(graph: Graph, node: Value) -> tuple[int, bool]:
-    return _WEIGHT_RANK.get(kind(node), 0), graph.uses[node] == 1
-
-
-def layers(graph: Graph, neuron_of: Grouping) -> Grouping:
-    """Group the neurons that are alike and have equally many neurons before them."""
-    depth: dict[Value, int] = {}
-    alike: dict[tuple[int, str], list[Group]] = defaultdict(list)
-    for node in graph.results if neuron_of else ():
-        depth[node] = max([depth.get(parent, 0) for parent in node.parents], default=0)
-        if (neuron := neuron_of.get(node)) and neuron.members[0] is node:
-            depth[node] += 1
-            alike[depth[node], neuron.detail].append(neuron)
-    found = []
-    for (_, detail), runs in alike.items():
-        width = len({frozenset(neuron.weights) for neuron in runs})
-        if len(runs) > width:
-            detail += f"\nrun {len(runs) / width:,.0f} times"
-        members = [node for neuron in runs for node in neuron.members]
-        weights = {weight: None for neuron in runs for weight in neuron.weights}
-        found.append(Group(f"layer of {counted(width, 'neuron')}", members, detail, weights))
-    return _grouping(found)
-
-
-def repeats(graph: Graph, layer_of: Grouping) -> Grouping:
-    """Also group long sums, and results that are made in the same way, as for each sample."""
-    sums = [t for t in _sums(graph, (ops.ADD,)) if len(t) >= FEWEST]
-    sum_of = {node: tree for tree in sums if not any(n in layer_of for n in tree) for node in tree}
-    shape_of: dict[Value, Hashable] = dict(layer_of)
-    shapes: dict[Hashable, int] = {}
-    alike: dict[int, list[list[Value]]] = defaultdict(list)
+    sums: dict[Value, tuple[list[Value], list[Value], list[Value]]] = {}
     for node in graph.results:
-        members = sum_of.get(node) or [node]
-        if node in layer_of or members[0] is not node:
-            continue
-        inputs = frozenset(
-            [shape_of.get(p) or kind(p) for member in members for p in member.parents]
-        )
-        shape_of[node] = shape = shapes.setdefault((node.op, len(members), inputs), len(shapes) + 1)
-        alike[shape].append(members)
+        parents = node.parents
+        if node.op is ops.MUL or node.op is ops.DOT:
+            left, right = parents[: len(parents) // 2], parents[len(parents) // 2 :]
+            weights = max(left, right, key=rank)
+            if left[0] is not right[0] and rank(weights)[0]:
+                sums[node] = [node], list(weights), []
+        elif node.op is ops.ADD:
+            inner = [p for p in parents if p.op is not None]
+            if inner and all(p in sums and graph.uses[p] == 1 for p in inner):
+                largest, *rest = sorted(map(sums.pop, inner), key=lambda parts: -len(parts[0]))
+                biases = [p for p in parents if kind(p) in _WEIGHT_RANK]
+                for other in (*rest, ([node], [], biases)):
+                    for mine, more in zip(largest, other, strict=True):
+                        mine += more
+                sums[node] = largest
+    return sums
+
+
+def arrays(graph: Graph, found: Sequence[Neuron]) -> list[Group]:
+    """Group what does the same thing equally far from the root, and list the furthest first.
+
+    A neuron counts as one thing, and so does a chain such as `a + b + c`. What comes out is what
+    an array library would call one operation: a layer, or each sample's square.
+    """
+    neuron_of = {node: neuron for neuron in found for node in neuron.members}
+    distance = {graph.root: 0}
+    key_of: dict[Value, tuple[int, Hashable]] = {}
+    tops: dict[tuple[int, Hashable], list[Value]] = defaultdict(list)
+    members: dict[tuple[int, Hashable], list[Value]] = defaultdict(list)
+    for node in reversed(graph.results):
+        neuron = neuron_of.get(node)
+        if node not in key_of:
+            key: tuple[int, Hashable] = distance[node], neuron.name if neuron else node.op
+            key_of.update(dict.fromkeys(neuron.members if neuron else [node], key))
+            tops[key].append(node)
+        key = key_of[node]
+        members[key].append(node)
+        for parent in [p for p in node.parents if p.op is not None and p not in key_of]:
+            linked = parent.op is node.op and node.op in _CHAINS and graph.uses[parent] == 1
+            if linked and not neuron and parent not in neuron_of:
+                key_of[parent] = key
+            else:
+                distance[parent] = max(distance.get(parent, 0), key[0] + 1)
+    return [
+        _layer([neuron_of[top] for top in tops[key]], members[key])
+        if tops[key][0] in neuron_of
+        else _repeated(len(tops[key]), members[key])
+        for key in sorted(reversed(tops), key=lambda key: -key[0])
+    ]
+
+
+def _layer(runs: list[Neuron], members: list[Value]) -> Group:
+    inputs = max(neuron.inputs for neuron in runs)  # at an image's border there may be fewer
+    distinct = {neuron.weights: neuron.inputs for neuron in reversed(runs)}
+    width = list(distinct.values()).count(inputs)
+    detail = f"{runs[0].name}, {counted(inputs, 'input')}"
+    if (times := round(len(runs) / width)) > 1:
+        detail += f"\nrun {times:,} times"
+    weights = tuple(dict.fromkeys(chain.from_iterable(distinct)))
+    title = runs[0].title if len(runs) == 1 else f"layer of {counted(width, 'neuron')}"
+    name = f"{runs[0].name} layer of {inputs:,} to {width:,}"
+    return Group(title, members, detail, weights, name)
+
+
+def _repeated(times: int, members: list[Value]) -> Group:
+    op = members[0].op
+    title = name = printable(op)
+    if len(members) > times and op is not None:
+        title = name = _CHAINS[op]
+        zeros = sum(kind(p) == "constant" and p._data == 0 for x in members for p in x.parents)
+        count, rest = divmod(len(members) - zeros * (op is ops.ADD), times)  # `sum` starts from 0
+        title += "" if rest else f" of {count + 1:,}"
+    return Group(title, members, f"{times:,} times" if times > 1 else "", name=name)
+
+
+def stretches(order: Sequence[Group], count: int) -> list[Group]:
+    """Cut groups, listed parents first, into at most `count` stretches where the graph is thin.
+
+    Groups that do the same thing with the same leaves are the passes of a loop, which stays whole.
+    """
+    place = {node: k for k, group in enumerate(order) for node in group.members}
+    last_use: dict[int, int] = {}
+    passes: dict[Hashable, list[int]] = defaultdict(list)
+    for k, group in enumerate(order):
+        last_use.update({place[p]: k for p in group.reads if p in place})
+        if leaves := group.weights or [p for p in group.reads if kind(p) in _WEIGHT_RANK]:
+            passes[group.name, frozenset(leaves)].append(k)
+    loops = [places for places in passes.values() if len(places) >= FEWEST]
+    live = _crossing(list(last_use.items()), len(order))
+    looping = _crossing([(places[0], places[-1]) for places in loops], len(order))
+    cuts = [k for k in range(1, len(order)) if not looping[k]]
+    cuts.sort(key=lambda k: (live[k], not order[k].weights and not order[k - 1].weights, -k))
     found = []
-    for copies in alike.values():
-        first = copies[0]
-        if len(copies) >= FEWEST or len(first) > 1:
-            title = f"sum of {len(first) + 1:,} terms" if len(first) > 1 else printable(first[0].op)
-            detail = f"{len(copies):,} times" if len(copies) > 1 else ""
-            found.append(Group(title, [node for copy in copies for node in copy], detail))
-    return layer_of | _grouping(found)
+    for start, stop in pairwise([0, *sorted(cuts[: count - 1]), len(order)]):
+        times = max([len(places) for places in loops if start <= places[0] < stop], default=0)
+        found.append(order[start] if stop == start + 1 else _stretch(order[start:stop], times))
+    return found
 
 
-def nearest(graph: Graph, group_of: Grouping, count: int) -> Grouping:
-    """Keep the `count` boxes nearest to the root, and group everything before them."""
-    waiting = Counter(
-        source
-        for node in graph.results
-        for parent in node.parents
-        if parent.op is not None
-        and (source := group_of.get(parent, parent)) is not group_of.get(node, node)
-    )
-    kept: Grouping = {}
-    shown = set()
-    queue: list[Group | Value] = [group_of.get(graph.root, graph.root)]
-    for _, box in zip(range(count), queue, strict=False):
-        members = box.members if isinstance(box, Group) else [box]
-        shown.update(members)
-        if isinstance(box, Group):
-            kept |= _grouping([box])
-        for parent in (p for node in members for p in node.parents if p.op is not None):
-            if (source := group_of.get(parent, parent)) is not box:
-                waiting[source] -= 1
-                if waiting[source] == 0:
-                    queue.append(source)
-    rest = [node for node in graph.results if node not in shown]
-    common = Counter(node.op for node in rest).most_common(4)
-    detail = "\n".join(f"{times:,} {printable(op)}" for op, times in common)
-    title = counted(len(rest), "earlier result")
-    return kept | _grouping([Group(title, rest, detail, takes_all_leaves=True)])
+def _crossing(spans: Sequence[tuple[int, int]], length: int) -> list[int]:
+    """Count, for the gap before each place, the spans that pass over it."""
+    changes = [0] * (length + 1)
+    for first, last in spans:
+        changes[first + 1] += 1
+        changes[last + 1] -= 1
+    return list(accumulate(changes))
+
+
+def _stretch(parts: Sequence[Group], times: int) -> Group:
+    members = [node for part in parts for node in part.members]
+    weights = tuple(dict.fromkeys(chain.from_iterable(part.weights for part in parts)))
+    names = ", ".join(dict.fromkeys(part.name.replace(" ", "\xa0") for part in parts))
+    detail = textwrap.fill(names, 48, max_lines=4, placeholder=" …").replace("\xa0", " ")
+    title = f"loop of {times:,} passes" if times else counted(len(members), "result")
+    return Group(title, members, detail, weights, parts=parts)

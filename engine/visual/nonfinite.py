@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from math import isfinite
 from operator import attrgetter
 
+from engine import ops
 from engine.op import Op
 from engine.value import Value
 from engine.visual.graph import Graph, kind
 from engine.visual.steps import contributions
-from engine.visual.text import figure
+from engine.visual.text import figure, in_terminal
 
 MOST_LABELS = 4
 
@@ -29,7 +30,7 @@ class NonFinite:
     message: str
 
     def __repr__(self) -> str:
-        return self.message
+        return in_terminal(self.message)
 
 
 def first_nonfinite(y: Value) -> NonFinite | None:
@@ -40,10 +41,59 @@ def first_nonfinite(y: Value) -> NonFinite | None:
     It comes from x.
     """
     graph = Graph(y, "first_nonfinite")
-    for node, data in graph.data.items():
-        if not isfinite(data) and node not in graph.hubs:
-            return _forward(graph, node, data)
-    return _first_backward(graph)
+    node = _first_forward(graph)
+    return _first_backward(graph) if node is None else _forward(graph, node, graph.data[node])
+
+
+def origin(graph: Graph, grad: Callable[[Value], float | None]) -> dict[Value, str]:
+    """Say, for a picture, at which node a NaN or inf in the result or in a gradient starts."""
+    if not isfinite(graph.data[graph.root]) and (node := _first_forward(graph)) is not None:
+        text = f"{figure(graph.data[node])} starts here"
+        if node.op is not None or node is graph.root:
+            return {node: text}
+        user, position = _first_use(graph, node)
+        if user.op is ops.DOT:
+            text += f",\nat entry {position % (len(user.parents) // 2)}"
+        return {node if graph.shows(node) else user: text}
+    grads = (grad(node) or 0.0 for node in graph.data if kind(node) != "constant")
+    if not all(map(isfinite, grads)) and (found := _first_backward(graph)):
+        return {found.node: f"a gradient of {figure(found.value)}\nstarts here"}
+    return {}
+
+
+def _first_forward(graph: Graph) -> Value | None:
+    """Find the first NaN or inf that reached the result, or else the first of all.
+
+    A mask of -inf that a softmax has turned into zeros is not to blame for a later NaN.
+    """
+    bad = [node for node, data in graph.data.items() if not isfinite(data)]
+    guilty = {graph.root}
+    for node in reversed(graph.results):
+        if node in guilty and (node in graph.hubs or not isfinite(graph.data[node])):
+            guilty.update(node.parents)
+    bad = [node for node in bad if node not in graph.hubs]
+    return min(bad, key=lambda node: node not in guilty, default=None)
+
+
+def _first_use(graph: Graph, leaf: Value) -> tuple[Value, int]:
+    edges = ((node, k, p) for node in graph.results for k, p in enumerate(node.parents))
+    return next((node, position) for node, position, parent in edges if parent is leaf)
+
+
+def _leaf_story(graph: Graph, leaf: Value) -> str:
+    plain = kind(leaf) == "constant" and not leaf.label
+    name = "a plain number" if plain else f"the {kind(leaf)} {graph.name(leaf)}"
+    if leaf is graph.root:
+        return f"{name}."
+    user, position = _first_use(graph, leaf)
+    use = f"It is first used in {_computation(graph, user)}"
+    if user.op is ops.DOT:
+        half = len(user.parents) // 2
+        name = f"input {position % half} (counting from 0)" if plain else name
+        use += f", as entry {position % half}, times {graph.name(user.parents[position - half])}"
+    elif len(user.parents) > 2:
+        use += f", as input {position} (counting from 0)"
+    return f"{name}.\n{use}."
 
 
 def _first_backward(graph: Graph) -> NonFinite | None:
@@ -57,8 +107,7 @@ def _first_backward(graph: Graph) -> NonFinite | None:
 
 def _forward(graph: Graph, node: Value, data: float) -> NonFinite:
     if node.op is None:
-        name = "a constant" if kind(node) == "constant" else f"the {kind(node)} {graph.name(node)}"
-        story = f"{figure(data)} was there before the forward pass, in {name}."
+        story = f"{figure(data)} was there before the forward pass, in {_leaf_story(graph, node)}"
     else:
         story = f"{figure(data)} arose in the forward pass, in {_computation(graph, node)}."
     report = _report(graph, "forward", node, data, None, story)

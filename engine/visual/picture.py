@@ -2,7 +2,8 @@
 
 import base64
 import os
-from functools import cache
+import re
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def _bundled() -> Any:
     return pygraphviz
 
 
+class NoLayout(RuntimeError):
+    """Neither pygraphviz nor `dot` is installed."""
+
+
+@lru_cache(maxsize=4)  # a picture is measured before it is shown
 def _rendered(source: str, format: str, engine: str) -> bytes:
     with _lock:
         if pygraphviz := _bundled():
@@ -40,7 +46,7 @@ def _rendered(source: str, format: str, engine: str) -> bytes:
     try:
         return bytes(graphviz.pipe(engine, format, source.encode()))
     except graphviz.ExecutableNotFound:
-        raise RuntimeError(
+        raise NoLayout(
             "laying out a picture needs pygraphviz or Graphviz's `dot` program, and neither is "
             "here. Run `pip install pygraphviz`, or install Graphviz from "
             "https://graphviz.org/download/ and put `dot` on PATH. "
@@ -60,6 +66,15 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
             raise ValueError(f"cannot tell the format of {path.name!r}: end it in one of {endings}")
         path.write_bytes(self.source.encode() if format in ("dot", "gv") else self.pipe(format))
         return path
+
+    def size(self) -> tuple[int, int]:
+        """Return the width and height in points, or zeros if nothing here can lay it out."""
+        try:
+            image = self.pipe("svg")
+        except NoLayout:
+            return 0, 0
+        found = re.search(rb'<svg width="(\d+)pt" height="(\d+)pt"', image)
+        return (int(found[1]), int(found[2])) if found else (0, 0)
 
     def pipe(
         self,
@@ -84,9 +99,11 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
     def _repr_html_(self) -> str:
         """An image with its data inside, which even an untrusted notebook shows."""
         data = base64.b64encode(self.pipe("svg")).decode()
+        least = round(0.76 * self.size()[0])  # rather scroll than shrink its text below 9 px
         return (
-            f'<img alt="The graph of the computation" style="max-width:100%" '
-            f'src="data:image/svg+xml;base64,{data}"/>'
+            '<div style="overflow-x:auto"><img alt="The graph of the computation" '
+            f'style="max-width:100%;min-width:{least}px" src="data:image/svg+xml;base64,{data}"/>'
+            "</div>"
         )
 
     def __repr__(self) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from engine.sweep import shares
 from engine.value import Value
+from engine.visual.formulas import operand
 from engine.visual.graph import Graph
-from engine.visual.text import figure
+from engine.visual.text import figure, in_terminal
 
 
 def contributions(graph: Graph) -> Iterator[tuple[Value, int, float, float, float]]:
@@ -39,9 +40,9 @@ class Step:
     @property
     def formula(self) -> str:
         """The local derivative in terms of the nodes' names."""
-        name = self._graph.name
+        node, parent = (operand(self._graph.name(x)) for x in (self.node, self.parent))
         formula = self._graph.formula(self.node, self.position)
-        return formula or f"∂{name(self.node)}/∂{name(self.parent)}"
+        return formula or f"∂{node}/∂{parent}"
 
     def figures(self) -> tuple[str, str, str, str]:
         """Write `upstream`, `local`, `contribution` and `total` to four significant digits."""
@@ -55,7 +56,7 @@ class Step:
 
     def __repr__(self) -> str:
         names = map(self._graph.name, (self.node, self.parent))
-        return "{} → {}: {} × {} = {}, total {}".format(*names, *self.figures())
+        return in_terminal("{} → {}: {} × {} = {}, total {}".format(*names, *self.figures()))
 
 
 def steps_of(graph: Graph) -> list[Step]:

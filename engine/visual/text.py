@@ -3,11 +3,15 @@
 import html
 import math
 import re
+import sys
 from collections.abc import Sequence
 
 DIGITS = 4
 LONGEST_LABEL = 500
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_PLAIN = dict(
+    zip("−×÷²³≤≠∂→…", ("-", "*", "/", "^2", "^3", "<=", "!=", "d", "->", "..."), strict=True)
+)
 
 
 def figure(x: float) -> str:
@@ -34,6 +38,13 @@ def printable(label: object) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def in_terminal(text: str) -> str:
+    """Respell what standard output cannot encode, such as ∂ in a pipe on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    plain = {ord(sign): _PLAIN[sign] for sign in _PLAIN if not sign.encode(encoding, "ignore")}
+    return text.translate(plain).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def in_html(text: str) -> str:
     """Escape text for an HTML element."""
     return html.escape(text).replace("\n", "<br/>")
@@ -46,7 +57,7 @@ def in_dot(text: str) -> str:
 
 def columns(rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> str:
     """Line up a table for a terminal."""
-    cells = [[cell.replace("\n", "\\n") for cell in row] for row in rows]
+    cells = [[in_terminal(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     pads = [str.rjust if right else str.ljust for right in to_right]
     return "\n".join(

@@ -7,15 +7,16 @@ from typing import Any
 
 from engine.value import Value
 from engine.visual import stepper
-from engine.visual.drawing import picture
-from engine.visual.folding import fits, fold, unfolded
+from engine.visual.drawing import MOST_NODES, picture
+from engine.visual.folding import diagrams
 from engine.visual.graph import Graph, kind
+from engine.visual.nonfinite import origin
 from engine.visual.steps import Step, steps_of
 from engine.visual.text import columns, counted, in_html
 
 MOST_EDGES = 1_000_000
-MOST_STEPPED_NODES = 200
-MOST_ROWS = 2 * MOST_STEPPED_NODES
+MOST_STEPPED_EDGES = 20_000
+MOST_ROWS = 400
 _HEADINGS = ("step", "node", "parent", "rule", "upstream", "× local", "= contribution", "total", "")
 _TO_RIGHT = (True, False, False, False, True, True, True, True, False)
 
@@ -50,18 +51,17 @@ class Walk(Sequence[Step]):
     def _repr_html_(self) -> str:
         graph, totals = self._graph, {step.parent: step.total for step in self}
         totals[graph.root] = 1.0
-        nodes, edges = graph.shown_size
-        if fits(nodes, edges, MOST_STEPPED_NODES):
-            diagram = unfolded(graph)
-            ending = stepper.script(graph, diagram, self._steps)
+        diagram = next(diagrams(graph, MOST_NODES))
+        if (edges := graph.shown_size[1]) <= MOST_STEPPED_EDGES:
+            ending = stepper.script(graph, diagram, self._steps, _HEADINGS)
         else:
-            diagram = fold(graph, 60)
             ending = (
-                f"<p>The stepper takes up to {MOST_STEPPED_NODES} nodes and {MOST_ROWS} edges, and "
-                f"this graph has {nodes:,} and {edges:,}. Walk a smaller "
-                "expression to step through it, or iterate over this walk in Python.</p>"
+                f"<p>The stepper takes up to {MOST_STEPPED_EDGES:,} edges, and this graph has "
+                f"{edges:,}. Walk a smaller expression to step through it, or iterate over this "
+                "walk in Python.</p>"
             )
-        image = picture(graph, diagram, totals.get, self._direction)._repr_html_()
+        marks = origin(graph, totals.get)
+        image = picture(graph, diagram, totals.get, self._direction, marks)._repr_html_()
         head, body = _html_row("th", _HEADINGS), "".join(_html_row("td", r) for r in self._rows())
         return (
             '<div class="gradwalk tex2jax_ignore mathjax_ignore">'

@@ -1,7 +1,10 @@
 import math
 
-from engine import Value, sqrt, where
-from engine.visual import first_nonfinite
+import pytest
+
+import nn
+from engine import Value, softmax, sqrt, where
+from engine.visual import draw, first_nonfinite
 
 
 def test_a_finite_graph_gives_none(used_twice):
@@ -26,7 +29,37 @@ def test_it_names_the_first_op_its_inputs_and_the_labels_near_it():
 def test_a_leaf_that_was_nan_from_the_start_is_blamed():
     found = first_nonfinite(Value(math.nan, "x") * 2)
     assert found.op is None
-    assert str(found) == "NaN was there before the forward pass, in the input x."
+    assert str(found).splitlines() == [
+        "NaN was there before the forward pass, in the input x.",
+        "It is first used in mul: out = x × 2 = NaN × 2.",
+    ]
+
+
+@pytest.mark.parametrize("constants", [True, False])
+def test_a_nan_in_the_data_is_named_by_its_place_and_marked(constants, shown):
+    sample = [0.5] * 400
+    sample[300] = math.nan
+    loss = nn.cross_entropy(nn.MLP(400, [8, 3], seed=0)(sample), 1)
+    assert str(first_nonfinite(loss)).splitlines() == [
+        "NaN was there before the forward pass, in input 300 (counting from 0).",
+        "It is first used in dot: v1 = dot of 400 pairs, as entry 300, times w1[0,300].",
+    ]
+    picture = draw(loss, constants=constants, max_nodes=8)
+    [marked] = [n for n in shown(picture) if "NaN starts here," in n]
+    assert marked[0] == ("400 constants" if constants else "layer of 8 neurons")
+    assert "at entry 300" in marked
+
+
+def test_the_picture_marks_where_a_gradient_breaks(shown):
+    y = sqrt(Value(0.0, "x")) ** 2
+    assert "starts here" not in draw(y).source
+    y.backward()
+    assert [node[1] for node in shown(draw(y)) if "starts here" in node] == ["= sqrt(x)"]
+
+
+def test_a_mask_that_did_no_harm_is_not_blamed():
+    share, _ = softmax([Value(1.0), Value(2.0) - math.inf])
+    assert first_nonfinite((share - 2).log()).op.name == "log"
 
 
 def test_it_runs_its_own_backward_pass():

@@ -1,6 +1,8 @@
 import html
+import io
 import math
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -116,13 +118,24 @@ def test_without_scripts_there_is_an_image_and_a_table_of_labels_as_typed(label)
     assert "<!--" not in script
 
 
-def test_a_large_walk_keeps_every_step_but_shows_its_ends(network):
+def test_a_large_walk_keeps_every_step_but_shows_its_ends(network, monkeypatch):
     steps = walk(sum(network([30, 20])([Value(0.1) for _ in range(30)])))
     assert len(steps) == 20 * (60 + 2 + 1 + 2)
     assert len(str(steps).splitlines()) == 42
-    page = steps._repr_html_()
-    assert "1,260 more steps" in page
-    assert "The stepper takes up to 200 nodes" in page
+    assert "1,260 more steps" in steps._repr_html_()
+    monkeypatch.setattr(walking, "MOST_STEPPED_EDGES", 1000)
+    assert "The stepper takes up to 1,000 edges" in steps._repr_html_()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_it_prints_into_a_pipe_that_is_not_unicode(encoding, monkeypatch):
+    mine = primitive("mine", math.sin, lambda g, out, x: g * math.cos(x))
+    y = (1 - mine(Value(2.0, "θ")).relu()).sqrt() * math.nan
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    print(walk(y), list(walk(y)), first_nonfinite((Value(1.0) - 1).log()))
+    text = pipe.buffer.getvalue().decode(encoding)
+    assert all(part in text for part in ("1 - v2", "v2 <= 0", r"dv1/d\u03b8", "out -> v4"))
 
 
 def test_a_leaf_has_no_steps():
