@@ -1,3 +1,4 @@
+import copy
 import re
 from pathlib import Path
 
@@ -27,15 +28,21 @@ def steady(text):
 
 
 @each_notebook
-def test_a_notebook_runs_and_shows_the_text_that_was_saved(path, tmp_path, monkeypatch):
+def test_each_cell_shows_what_was_saved_however_often_it_is_run(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    saved, fresh = nbformat.read(path, 4), nbformat.read(path, 4)
-    NotebookClient(fresh, timeout=120).execute(cwd=tmp_path)
-    for before, after in zip(code_cells(saved), code_cells(fresh), strict=True):
+    notebook = nbformat.read(path, 4)
+    saved = code_cells(notebook)
+    order = [*sorted(2 * list(range(len(saved)))), *reversed(range(len(saved) - 1))]
+    notebook.cells = [copy.deepcopy(saved[k]) for k in order]
+    NotebookClient(notebook, timeout=120).execute(cwd=tmp_path)
+    drawn = {}
+    for k, cell in zip(order, notebook.cells, strict=True):
         # Libraries write notices of their own there, such as matplotlib's on its first run.
-        after.outputs = [output for output in after.outputs if output.get("name") != "stderr"]
-        assert steady(shown(after)) == steady(shown(before)), "run the notebook and save it again"
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        assert steady(shown(cell)) == steady(shown(saved[k])), cell.source
+        pictures = [output.data for output in cell.outputs if "data" in output]
+        assert drawn.setdefault(k, pictures) == pictures, cell.source
 
 
 @each_notebook
