@@ -1,18 +1,24 @@
-PYTHON ?= python3
 VENV ?= .venv
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN = $(VENV)/Scripts
+else
+PYTHON ?= python3
 BIN = $(VENV)/bin
+endif
 
 .PHONY: test demo
 
 test: $(VENV)/has-test
-	$(BIN)/ruff check .
-	$(BIN)/mypy
-	$(BIN)/pytest -q
+	"$(BIN)/ruff" check .
+	"$(BIN)/lint-imports"
+	"$(BIN)/mypy"
+	"$(BIN)/pytest" -q
 
 demo: $(VENV)/has-demo
-	$(BIN)/python demos/digits.py
+	"$(BIN)/python" demos/digits.py
 
 $(VENV)/has-%: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
+	"$(BIN)/python" -c "open('$@', 'w').close()"

@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time gradwalk and each installed peer, and check that their results agree.",
-        epilog="rows:\n" + "\n".join(f"  {row.name:16}{row.work}" for row in ROWS),
+        epilog="rows:\n" + "\n".join(f"  {row.name:32}{row.work}" for row in ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -30,8 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", action="append", metavar="NAME", type=str.lower,
         choices=[name.lower() for name in CONTENDERS],
         help=f"run just this contender; may be repeated: {', '.join(CONTENDERS)}")  # fmt: skip
-    add("--rounds", type=int, metavar="N", help="the best of N counts (default: 1 to 3, by row)")
-    add("--chart", type=Path, metavar="FILE", help="draw the ratios as SVG")
+    add("--rounds", type=int, metavar="N", default=3, help="the median of N counts (default: 3)")
     return parser
 
 
@@ -52,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in options.rows:
         if not any(_named(row, name) for row in ROWS):
             parser.error(f"no row is called {name}; --help lists them")
-    if options.rounds is not None and options.rounds < 1:
+    if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     rows = [r for r in ROWS if not options.rows or any(_named(r, name) for name in options.rows)]
     folders = Folders(*(path and path.resolve() for path in (options.data, options.fashion)))
@@ -64,14 +63,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         race = Race(folders, Path(scratch))
         for row in rows:
             begin = perf_counter()
-            outcome = race.run(row, _entries(row, options.only), options.rounds or row.rounds)
+            outcome = race.run(row, _entries(row, options.only), options.rounds)
             outcomes.append(outcome)
-            news = f"{row.name:16}{report.times(outcome.ratio):8}{report.verdict(outcome):16}"
+            news = f"{row.name:32}{report.times(outcome.ratio):8}{report.verdict(outcome):16}"
             print(f"{news}({perf_counter() - begin:.0f} s)", file=sys.stderr)
 
     print(report.details(outcomes), report.summary(outcomes), report.setting(outcomes), sep="\n\n")
-    if options.chart:
-        report.chart(outcomes, options.chart)
     return int(any(not o.agrees or o.row.ours in o.failures for o in outcomes))
 
 

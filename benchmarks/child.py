@@ -34,6 +34,10 @@ class Measurement(NamedTuple):
     def start(self) -> float:
         return self.importing + self.first
 
+    @property
+    def compiling(self) -> float:
+        return self.first - self.warm
+
 
 def prepare(problem: Problem, folders: inputs.Folders, file: Path) -> None:
     made = getattr(inputs, problem.maker)(folders, **dict(problem.settings))
@@ -46,7 +50,8 @@ def measure(entry: Entry, file: Path) -> Measurement:
         given = pickle.load(stream)
     _crowd(entry.cores)
     floor, begin = _peak_memory(), perf_counter()
-    module = import_module(f"benchmarks.contenders.with_{entry.library}")
+    package = entry.job if entry.job in ("course", "programs") else "contenders"
+    module = import_module(f"benchmarks.{package}.with_{entry.library}")
     imported = perf_counter()
     trial = getattr(module, entry.job)(**given, **dict(entry.options))
     setting_up = perf_counter() - imported

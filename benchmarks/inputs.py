@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.programs.inputs import program  # noqa: F401
+
 Inputs = dict[str, Any]
 
 
@@ -88,6 +90,12 @@ def points(folders: Folders, model: str, size: int, rows: int | None = None) -> 
     return {"model": model, "settings": settings, "x": X if rows else X[0]}
 
 
+def formula(folders: Folders, model: str, n: int, summed: bool, rows: int | None = None) -> Inputs:
+    """The same for one of `formulas`, or for the sum of the squares of its `n` results."""
+    X = np.random.default_rng(0).normal(1, 0.03, (rows or 1, 6))
+    return {"model": model, "settings": {"n": n, "summed": summed}, "x": X if rows else X[0]}
+
+
 def names(folders: Folders) -> Inputs:
     """The transformer demo's first 1,000 names and its starting weights."""
     from demos import names as demo
@@ -99,3 +107,10 @@ def names(folders: Folders) -> Inputs:
     tables = ["letters", "positions", "output", "query", "key", "value", "merge", "up", "down"]
     start = {name: floats(getattr(model, name)) for name in tables}
     return {"weights": start, "examples": examples[:1000]}
+
+
+def course(folders: Folders, **settings: Any) -> Inputs:
+    """Some training steps of a network from a first course."""
+    from benchmarks.course.inputs import make
+
+    return make(folders.find("data"), **settings)

@@ -1,9 +1,21 @@
 """The scalar programs, written once for every library that overloads Python's operators."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
+from benchmarks import formulas
+
 DT = 0.1
+
+
+def find(model: str, settings: Any, maths: Any) -> Callable[[Any], Any]:
+    """Return a model as a function of its inputs alone. `maths` holds a library's functions."""
+    if model not in formulas.ALL:
+        return partial(globals()[model], **settings)
+    results = partial(formulas.ALL[model], m=maths, n=settings["n"])
+    return (lambda p: sum(y * y for y in results(p))) if settings["summed"] else results
 
 
 def rosenbrock(x: Any) -> Any:

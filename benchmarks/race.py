@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -64,20 +65,25 @@ class Outcome:
     failures: dict[Entry, str] = field(default_factory=dict)
     skipped: str = ""
 
-    def least(self, entry: Entry, figure: str = "") -> float:
-        """The best round's figure: by default, the time that this row is about."""
-        return float(min(getattr(run, figure or self.row.time) for run in self.runs[entry]))
+    def usual(self, entry: Entry, figure: str = "") -> float:
+        """The median of the rounds: by default, of the time that this row is about."""
+        return float(median(getattr(run, figure or self.row.time) for run in self.runs[entry]))
 
     @property
     def best_peer(self) -> Entry | None:
-        return min((p for p in self.row.peers if p in self.runs), key=self.least, default=None)
+        return min((p for p in self.row.peers if p in self.runs), key=self.usual, default=None)
+
+    @property
+    def ratios(self) -> list[float]:
+        """How many times as fast we were as the best peer of each round."""
+        times = {e: [getattr(run, self.row.time) for run in runs] for e, runs in self.runs.items()}
+        ours = times.pop(self.row.ours, [])
+        rounds = ([t[turn] for t in times.values() if turn < len(t)] for turn in range(len(ours)))
+        return [self.row.scale * min(r) / t for r, t in zip(rounds, ours, strict=True) if r]
 
     @property
     def ratio(self) -> float | None:
-        """How many times as fast as the best peer we are."""
-        if self.best_peer is None or self.row.ours not in self.runs:
-            return None
-        return self.row.scale * self.least(self.best_peer) / self.least(self.row.ours)
+        return median(self.ratios) if self.ratios else None
 
     def difference(self, entry: Entry) -> float | None:
         """The largest relative difference from the results of the first contender that ran."""
@@ -120,9 +126,9 @@ class Race:
                         print(failure, file=sys.stderr)
                 else:
                     outcome.runs.setdefault(entry, []).append(measurement)
-            limit = CLOSE * outcome.least(outcome.best_peer) if outcome.best_peer else 0
+            limit = CLOSE * outcome.usual(outcome.best_peer) if outcome.best_peer else 0
             entries = [e for e in entries if e not in outcome.failures]
-            entries = [e for e in entries if e == row.ours or outcome.least(e) <= limit]
+            entries = [e for e in entries if e == row.ours or outcome.usual(e) <= limit]
         for file in self.files.values():
             file.unlink()  # hundreds of megabytes each
         self.files.clear()

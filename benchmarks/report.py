@@ -1,16 +1,13 @@
-"""Show outcomes as Markdown tables and as a chart."""
+"""Show outcomes as Markdown tables."""
 
 import os
 import platform
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 from benchmarks.race import Outcome
-from benchmarks.rows import Entry
-
-COLOURS = {"target met": "#1a7f37", "floor met": "#0969da", "BELOW FLOOR": "#cf222e"}
+from benchmarks.rows import US, Entry
 
 
 def seconds(time: float) -> str:
@@ -48,7 +45,7 @@ def _table(heads: str, lines: Iterable[list[str]]) -> str:
 
 def _figure(outcome: Outcome, entry: Entry | None, figure: str = "") -> str:
     show: Callable[[float], str] = megabytes if figure == "memory" else seconds
-    return show(outcome.least(entry, figure)) if entry and entry in outcome.runs else "–"
+    return show(outcome.usual(entry, figure)) if entry and entry in outcome.runs else "–"
 
 
 def summary(outcomes: list[Outcome]) -> str:
@@ -56,13 +53,14 @@ def summary(outcomes: list[Outcome]) -> str:
 
     def line(outcome: Outcome) -> list[str]:
         row, peer, figure = outcome.row, outcome.best_peer, partial(_figure, outcome)
-        rival = f"{peer.name}, {seconds(row.scale * outcome.least(peer))}" if peer else "–"
-        ratios = map(times, (outcome.ratio, row.floor, row.target))
+        rival = f"{peer.name}, {seconds(row.scale * outcome.usual(peer))}" if peer else "–"
+        spread = " to ".join(times(f(outcome.ratios, default=None)) for f in (min, max))
+        ratio = f"{times(outcome.ratio)} ({spread})".replace("× to", " to") if peer else "–"
         pairs = (f"{figure(row.ours, f)} / {figure(peer, f)}" for f in ("first", "memory"))
-        return [row.name, row.work, figure(row.ours), rival, *ratios, verdict(outcome), *pairs]
+        return [row.name, row.work, figure(row.ours), rival, ratio, *pairs]
 
-    heads = "row|work|gradwalk|best peer|ratio|floor|target|verdict"
-    return _table(f"{heads}|first call, ours / peer's|peak memory", map(line, outcomes))
+    heads = "row|work|gradwalk|best peer|ratio (range)|first call, ours / peer's|peak memory"
+    return _table(heads, map(line, outcomes))
 
 
 def details(outcomes: list[Outcome]) -> str:
@@ -81,40 +79,7 @@ def details(outcomes: list[Outcome]) -> str:
 
 
 def setting(outcomes: list[Outcome]) -> str:
-    libraries = sorted({"numpy", *(entry.library for o in outcomes for entry in o.runs)})
+    libraries = sorted({"numpy", *(entry.library for o in outcomes for entry in o.runs)} - {US})
     versions = ", ".join(f"{library} {version(library)}" for library in libraries)
     machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores"
     return f"{machine}. Python {platform.python_version()}, {versions}."
-
-
-def chart(outcomes: list[Outcome], path: Path) -> None:
-    """Draw each ratio as a bar from 1×, with the row's floor and target."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    shown = [(o, o.ratio, o.best_peer.name) for o in outcomes if o.ratio and o.best_peer]
-    figure = Figure(figsize=(9, 1.3 + 0.25 * len(shown)), layout="constrained")
-    axes = figure.subplots()
-    for y, (outcome, ratio, _) in enumerate(shown):
-        colour = COLOURS.get(verdict(outcome), "#8c959f")
-        axes.barh(y, ratio - 1, left=1, height=0.6, color=colour, alpha=0.75)
-    for goal, marker in (("floor", "|"), ("target", "D")):
-        goals = [getattr(outcome.row, goal) or float("nan") for outcome, _, _ in shown]
-        size = 11 if goal == "floor" else 4
-        axes.plot(goals, range(len(shown)), f"k{marker}", markersize=size, label=goal)
-    for label, colour in {**COLOURS, "no floor": "#8c959f"}.items():
-        axes.plot([], [], "s", color=colour, alpha=0.75, label=label.lower())
-    axes.axvline(1, color="#57606a", linewidth=0.8)
-    axes.set_xscale("log", base=2)
-    axes.use_sticky_edges = False
-    axes.xaxis.set_major_formatter(lambda x, _: times(x) if x >= 1 else f"1/{1 / x:g}")
-    axes.set(xlabel="gradwalk's speed, as a multiple of the best peer's", ylim=(len(shown), -1))
-    axes.set_yticks(range(len(shown)), [outcome.row.name for outcome, _, _ in shown])
-    notes = [f"{times(r)} {peer}{'' if o.agrees else ' (results differ)'}" for o, r, peer in shown]
-    axes.secondary_yaxis("right").set_ticks(range(len(shown)), notes)
-    axes.grid(color="#eaeef2")
-    axes.set_axisbelow(True)
-    figure.legend(loc="outside upper center", ncols=6, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gradwalk"}):
-        figure.savefig(path, format="svg", metadata={"Date": None})

@@ -13,7 +13,7 @@ from statistics import mean
 from typing import Any
 
 import nn
-from engine import Value, dot, floats, jit, relu, softmax, take
+from engine import Value, dot, floats, jit, relu, softmax
 
 Vector = list[Value]
 Matrix = list[Vector]
@@ -71,7 +71,7 @@ class Transformer(nn.Module):
 
     def read(self, token: int, keys: Matrix, values: Matrix) -> Vector:
         """Add a token to the keys and values of those before it; return logits for the next."""
-        x = norm(add(take(self.letters, token), self.positions[len(keys)]))
+        x = norm(add(self.letters[token], self.positions[len(keys)]))
         h = norm(x)
         keys.append(linear(self.key, h))
         values.append(linear(self.value, h))

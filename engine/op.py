@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from inspect import signature
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class Operand:
         raise NotImplementedError
 
 
+class Arrays:
+    """The way from scalars to `engine.arrays`, which builds on them and fills this in."""
+
+    each: ClassVar[Callable[..., Any]]  # an op, element by element
+    ufunc: ClassVar[Callable[..., Any]]
+    function: ClassVar[Callable[..., Any]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """A function of scalars together with its derivative.
@@ -34,6 +42,9 @@ class Op:
 
     `gate(*inputs)` belongs to ops that choose. It says which inputs were chosen. The others get
     nothing, which differs from getting zero: zero times an infinite slope would be NaN.
+
+    `native` names the C library's function for doubles. The compiler calls that, and where it
+    knows an op in no other way, it runs `forward`, which must then be written with other ops.
     """
 
     name: str
@@ -41,6 +52,7 @@ class Op:
     forward: Callable[..., Any]
     rule: Callable[..., Sequence[Any]]
     gate: Callable[..., Sequence[Any]] | None = None
+    native: str | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         """Apply the op to numbers, to operands, or element by element to arrays of either."""
@@ -55,7 +67,7 @@ class Op:
                 if isinstance(x, Operand):
                     operand = x
                 elif not isinstance(x, NUMBERS):
-                    return self._each(inputs)
+                    return Arrays.each(self, inputs)
             if operand is None:
                 return self.forward(*map(float, inputs))
             return operand.apply(self, inputs)
@@ -65,18 +77,21 @@ class Op:
             names = ", ".join(list(signature(self.rule).parameters)[2:])
             raise TypeError(f"the inputs of {self} are ({names}): got {len(inputs)}") from None
 
-    def _each(self, inputs: Sequence[Any]) -> Any:
-        arrays = [np.asanyarray(x) for x in inputs]
-        for x, array in zip(inputs, arrays, strict=True):
-            alone = array.dtype == object and array.ndim == 0 and array.item() is x
-            if array.dtype.kind not in "biufO" or (alone and not isinstance(x, Operand)):
-                raise TypeError(f"{self.name} takes numbers, Values or arrays of them, not {x!r}")
-        with np.errstate(all="ignore"):
-            return tighten(np.frompyfunc(self, len(arrays), 1)(*arrays))
-
     def contributions(self, g: Any, out: Any, *inputs: Any) -> Sequence[Any]:
         """Run the rule, with IEEE's inf and NaN where Python's floats would raise."""
         return ieee(self.rule, g, out, *inputs)  # type: ignore[no-any-return]
+
+    def shares(self, g: Any, out: Any, *inputs: Any) -> Sequence[Any]:
+        """Return the contributions, with None for each input that the gate did not choose."""
+        shares = self.contributions(g, out, *inputs)
+        if self.gate is None:
+            return shares
+        return [x if chosen else None for x, chosen in zip(shares, self.gate(*inputs), strict=True)]
+
+    def send(self, node: Any, g: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Give one of this op's nodes its gradient, and return its parents and their shares."""
+        node._grad = g
+        return node._parents, self.shares(g, *node._saved)
 
     def __repr__(self) -> str:
         return self.name
@@ -91,10 +106,10 @@ def _built_in(name: str) -> Op:
     return BUILT_IN[name]
 
 
-def accepts(function: Callable[..., Any], count: int) -> bool:
-    """Say whether `function` can be called with `count` arguments."""
+def accepts(function: Callable[..., Any], count: int, keywords: Iterable[str] = ()) -> bool:
+    """Say whether `function` can be called with `count` arguments, and some by name."""
     try:
-        signature(function).bind(*range(count))
+        signature(function).bind(*range(count), **dict.fromkeys(keywords))
     except TypeError:
         return False
     return True
@@ -113,10 +128,3 @@ def ieee(function: Callable[..., Any], *inputs: Any) -> Any:
     if isinstance(result, (tuple, list)):
         return [float(x) if isinstance(x, np.floating) else x for x in result]
     return result
-
-
-def tighten(array: Any) -> Any:
-    """Turn an object array that holds only numbers into a float array."""
-    if isinstance(array, np.ndarray) and not any(isinstance(x, Operand) for x in array.flat):
-        return np.asarray(array, dtype=float)
-    return array

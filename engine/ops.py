@@ -10,13 +10,16 @@ import numpy as np
 from engine.op import BUILT_IN, Op
 
 
-def _op(name: str, symbol: str, forward: Any, rule: Any, gate: Any = None) -> Op:
-    BUILT_IN[name] = Op(name, symbol, forward, rule, gate)
+def define(
+    name: str, symbol: str, forward: Any, rule: Any, gate: Any = None, native: str | None = None
+) -> Op:
+    """Add an op to the table."""
+    BUILT_IN[name] = Op(name, symbol, forward, rule, gate, native)
     return BUILT_IN[name]
 
 
-def _total(fast: Callable[..., float], careful: np.ufunc) -> Callable[..., float]:
-    """Python's `math` raises where IEEE gives inf or NaN, so there NumPy gives the answer."""
+def total(fast: Callable[..., float], careful: Callable[..., Any]) -> Callable[..., float]:
+    """Python's `math` raises where IEEE gives inf or NaN, so there `careful` gives the answer."""
 
     def forward(*inputs: float) -> float:
         try:
@@ -29,8 +32,8 @@ def _total(fast: Callable[..., float], careful: np.ufunc) -> Callable[..., float
 
 
 def _math(name: str, rule: Any) -> Op:
-    fast = getattr(math, name.replace("arc", "a"))
-    return _op(name, name, _total(fast, getattr(np, name)), rule)
+    native = name.replace("arc", "a")
+    return define(name, name, total(getattr(math, native), getattr(np, name)), rule, native=native)
 
 
 def no_gradient(g: Any, out: Any, *inputs: Any) -> tuple[None, ...]:
@@ -39,11 +42,15 @@ def no_gradient(g: Any, out: Any, *inputs: Any) -> tuple[None, ...]:
 
 
 def _flat(name: str, symbol: str, forward: Any) -> Op:
-    return _op(name, symbol, forward, no_gradient)
+    return define(name, symbol, forward, no_gradient)
 
 
-_divide = _total(operator.truediv, np.divide)
-_power = _total(math.pow, np.power)
+def _rounding(name: str) -> Op:
+    return define(name, name, lambda x: float(getattr(np, name)(x)), no_gradient, native=name)
+
+
+_divide = total(operator.truediv, np.divide)
+_power = total(math.pow, np.power)
 
 
 def _sigmoid(x: float) -> float:
@@ -53,6 +60,10 @@ def _sigmoid(x: float) -> float:
 
 def _softplus(x: float) -> float:
     return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
+def _power_of(x: Any, n: float) -> Any:
+    return x if n == 1 else POWER(x, n)
 
 
 def _pow_rule(g: Any, out: Any, x: Any, y: Any) -> tuple[Any, Any]:
@@ -89,8 +100,40 @@ def _logsumexp(*xs: Any) -> Any:
 def probabilities(xs: Sequence[Any]) -> list[Any]:
     """Return the softmax of `xs`, which is also the slope of their logsumexp."""
     _, powers = _shifted(xs)
-    total = sum(powers)
-    return [DIV(power, total) for power in powers]
+    whole = sum(powers)
+    return [DIV(power, whole) for power in powers]
+
+
+def _logsumexp_rule(g: Any, out: Any, *xs: Any) -> list[Any]:
+    return [0.0] * len(xs) if (out == -math.inf) is True else [g * p for p in probabilities(xs)]
+
+
+def _extreme(name: str, pick: Callable[..., float], loses: Callable[..., Any]) -> Op:
+    """Make the largest or the smallest of many. Those that tie for it share its gradient."""
+
+    def forward(*xs: float) -> float:
+        return math.nan if any(map(math.isnan, xs)) else pick(xs)
+
+    def rule(g: Any, out: Any, *xs: Any) -> list[Any]:
+        return [g / sum(WHERE(loses(x, out), 0.0, 1.0) for x in xs)] * len(xs)
+
+    def gate(*xs: Any) -> list[Any]:
+        out = op(*xs)
+        return [loses(x, out) == 0 for x in xs]
+
+    op = define(name, pick.__name__, forward, rule, gate)
+    return op
+
+
+def _mod(x: Any, y: Any) -> Any:
+    rest = FMOD(x, y)
+    return WHERE(rest == 0, COPYSIGN(0.0, y), WHERE(SIGN(rest) == SIGN(y), rest, rest + y))
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    rest, ratio = FMOD(x, y), DIV(x, y)
+    whole = RINT(DIV(x - rest, y)) - WHERE(SIGN(rest) == -SIGN(y), 1.0, 0.0)
+    return WHERE(y == 0, ratio, COPYSIGN(whole, ratio))
 
 
 def position(index: float, count: int) -> int:
@@ -103,21 +146,30 @@ def position(index: float, count: int) -> int:
 
 
 # fmt: off
-ADD = _op("add", "+", operator.add, lambda g, out, x, y: (g, g))
-SUB = _op("sub", "−", operator.sub, lambda g, out, x, y: (g, -g))
-MUL = _op("mul", "×", operator.mul, lambda g, out, x, y: (g * y, g * x))
-DIV = _op("div", "÷", _divide, lambda g, out, x, y: (g / y, -(g / y) * out))
-NEG = _op("neg", "−", operator.neg, lambda g, out, x: (-g,))
-ABS = _op("abs", "abs", abs, lambda g, out, x: (g * SIGN(x),))
-POW = _op("pow", "**", _power, _pow_rule)
+ADD = define("add", "+", operator.add, lambda g, out, x, y: (g, g))
+SUB = define("sub", "−", operator.sub, lambda g, out, x, y: (g, -g))
+MUL = define("mul", "×", operator.mul, lambda g, out, x, y: (g * y, g * x))
+DIV = define("div", "÷", _divide, lambda g, out, x, y: (g / y, -(g / y) * out))
+NEG = define("neg", "−", operator.neg, lambda g, out, x: (-g,))
+ABS = define("abs", "abs", abs, lambda g, out, x: (g * SIGN(x),))
+POW = define("pow", "**", _power, _pow_rule, native="pow")
 # The exponent of POWER is a constant, never data, so its rule may branch on it.
-POWER: Op = _op("power", "**", _power,
-                lambda g, out, x, n: (g * (n * POWER(x, n - 1)) if n else 0.0, None))
+POWER: Op = define("power", "**", _power,
+                   lambda g, out, x, n: (g * (n * _power_of(x, n - 1)) if n else 0.0, None),
+                   native="pow")
+FMOD = _math("fmod", lambda g, out, x, y: (g, -g * RINT((x - out) / y)))
+MOD = define("mod", "%", _mod, lambda g, out, x, y: (g, -g * FLOOR_DIVIDE(x, y)))
+COPYSIGN: Op = _math("copysign", lambda g, out, x, y: (g * SIGN(x) * SIGN(out), None))
+NEXTAFTER = _math("nextafter", lambda g, out, x, y: (g, None))
 
 EXP = _math("exp", lambda g, out, x: (g * out,))
 EXPM1 = _math("expm1", lambda g, out, x: (g * EXP(x),))
 LOG = _math("log", lambda g, out, x: (g / x,))
 LOG1P = _math("log1p", lambda g, out, x: (g / (1 + x),))
+EXP2 = _math("exp2", lambda g, out, x: (g * out * math.log(2),))
+LOG2 = _math("log2", lambda g, out, x: (g / (x * math.log(2)),))
+LOG10 = _math("log10", lambda g, out, x: (g / (x * math.log(10)),))
+CBRT = _math("cbrt", lambda g, out, x: (g / (3 * out * out),))
 SQRT = _math("sqrt", lambda g, out, x: (g / (2 * out),))
 SIN = _math("sin", lambda g, out, x: (g * COS(x),))
 COS: Op = _math("cos", lambda g, out, x: (-g * SIN(x),))
@@ -129,31 +181,41 @@ ARCTAN2 = _math("arctan2", lambda g, out, y, x: (g * x / HYPOT(x, y) / HYPOT(x, 
                                                  -g * y / HYPOT(x, y) / HYPOT(x, y)))
 SINH = _math("sinh", lambda g, out, x: (g * COSH(x),))
 COSH: Op = _math("cosh", lambda g, out, x: (g * SINH(x),))
+ARCSINH = _math("arcsinh", lambda g, out, x: (g / HYPOT(x, 1.0),))
+ARCCOSH = _math("arccosh", lambda g, out, x: (g / (SQRT(x - 1) * SQRT(x + 1)),))
+ARCTANH = _math("arctanh", lambda g, out, x: (g / ((1 - x) * (1 + x)),))
 HYPOT: Op = _math("hypot", lambda g, out, x, y: (WHERE(out == 0, 0.0, g * x / out),
                                                  WHERE(out == 0, 0.0, g * y / out)))
-TANH = _op("tanh", "tanh", math.tanh, lambda g, out, x: (g * (1 - out * out),))
-ERF = _op("erf", "erf", math.erf, lambda g, out, x: (g * (2 / math.sqrt(math.pi)) * EXP(-x * x),))
-SIGMOID = _op("sigmoid", "sigmoid", _sigmoid, lambda g, out, x: (g * out * (1 - out),))
-SOFTPLUS = _op("softplus", "softplus", _softplus, lambda g, out, x: (g * SIGMOID(x),))
+TANH = define("tanh", "tanh", math.tanh, lambda g, out, x: (g * (1 - out * out),), native="tanh")
+ERF = define("erf", "erf", math.erf,
+             lambda g, out, x: (g * (2 / math.sqrt(math.pi)) * EXP(-x * x),), native="erf")
+SIGMOID = define("sigmoid", "sigmoid", _sigmoid, lambda g, out, x: (g * out * (1 - out),))
+SOFTPLUS = define("softplus", "softplus", _softplus, lambda g, out, x: (g * SIGMOID(x),))
 
-RELU = _op("relu", "relu", lambda x: 0.0 if x <= 0 else x,
-           lambda g, out, x: (WHERE(out <= 0, 0.0, g),))
-MAXIMUM = _op("maximum", "max", lambda x, y: x if x > y or x != x else y,
-              lambda g, out, x, y: (_share(g, x > y, x < y), _share(g, x < y, x > y)))
-MINIMUM = _op("minimum", "min", lambda x, y: x if x < y or x != x else y,
-              lambda g, out, x, y: (_share(g, x < y, x > y), _share(g, x > y, x < y)))
-WHERE: Op = _op("where", "where", lambda condition, x, y: x if condition else y,
-                lambda g, out, condition, x, y: (None, g, g),
-                gate=lambda condition, x, y: (False, condition != 0, condition == 0))
-TAKE = _op("take", "take", lambda i, *table: table[position(i, len(table))],
-           lambda g, out, i, *table: (None, *[g] * len(table)),
-           gate=lambda i, *table: (False, *[i == k for k in range(len(table))]))
+RELU = define("relu", "relu", lambda x: 0.0 if x <= 0 else x,
+              lambda g, out, x: (WHERE(out <= 0, 0.0, g),))
+MAXIMUM = define("maximum", "max", lambda x, y: x if x > y or x != x else y,
+                 lambda g, out, x, y: (_share(g, x > y, x < y), _share(g, x < y, x > y)))
+MINIMUM = define("minimum", "min", lambda x, y: x if x < y or x != x else y,
+                 lambda g, out, x, y: (_share(g, x < y, x > y), _share(g, x > y, x < y)))
+WHERE: Op = define("where", "where", lambda condition, x, y: x if condition else y,
+                   lambda g, out, condition, x, y: (None, g, g),
+                   gate=lambda condition, x, y: (False, condition != 0, condition == 0))
+COPY = define("copy", "=", lambda x: x, lambda g, out, x: (g,))
+# The number x, with the gradient of y: another way to compute it, which may round or overflow.
+LIKE = define("like", "like", lambda x, y: x, lambda g, out, x, y: (None, g))
 
-DOT = _op("dot", "dot", _dot, _dot_rule)
-LOGSUMEXP = _op("logsumexp", "logsumexp", _logsumexp,
-                lambda g, out, *xs: [g * p for p in probabilities(xs)])
-COPY = _op("copy", "=", lambda x: x, lambda g, out, x: (g,))
+# These take any number of inputs. Compiled code has loops in their place.
+DOT = define("dot", "dot", _dot, _dot_rule)
+LOGSUMEXP = define("logsumexp", "logsumexp", _logsumexp, _logsumexp_rule)
+LARGEST, SMALLEST = _extreme("largest", max, operator.lt), _extreme("smallest", min, operator.gt)
+TAKE = define("take", "take", lambda i, *table: table[position(i, len(table))],
+              lambda g, out, i, *table: (None, *[g] * len(table)),
+              gate=lambda i, *table: (False, *[i == k for k in range(len(table))]))
 
+FLOOR, CEIL, TRUNC = map(_rounding, ("floor", "ceil", "trunc"))
+RINT: Op = _rounding("rint")
+FLOOR_DIVIDE: Op = _flat("floor_divide", "//", _floor_divide)
 DETACH = _flat("detach", "detach", lambda x: x)
 SIGN: Op = _flat("sign", "sign", lambda x: 1.0 if x > 0 else -1.0 if x < 0 else x)
 PEAK = _flat("peak", "max", lambda *xs: math.nan if any(map(math.isnan, xs)) else max(xs))

@@ -36,8 +36,8 @@ def ancestors(node: Any) -> list[Any] | None:
     if not progress or node in progress.listed:  # no pickler asks twice, so this is another one
         progress = _Progress()
         _thread.progress = weakref.ref(progress)
-    earlier = _Ancestors(topological(node, stop=progress.listed)[:-1])
+    earlier = _Ancestors(topological(node, progress.listed)[:-1])
     earlier.progress = progress
-    progress.listed.update(earlier, [node])
+    progress.listed.add(node)
     progress.waiting.update(earlier)
     return earlier

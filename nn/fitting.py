@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from types import MethodType
 from typing import Any
 
@@ -15,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 import engine
-from nn.losses import cross_entropy, mse
+from nn import modes
+from nn.layers.options import generator, whole
 from nn.module import Memo, Module
+from nn.objective import Loss, Model, Objective, Validation
 from nn.optimizers import Adam, Optimizer
-from nn.progress import bar
-from nn.tables import column_names, require_columns, require_finite, samples, table
+from nn.parts import search
+from nn.progress import epochs_bar
+from nn.tables import column_names, require_columns, require_finite, rows, samples, table
+from nn.uncompiled import Shapes
 
-Model = Callable[[Any], Any]
-Loss = Callable[[Any, Any], Any]
 _MOST_KEPT = 8  # compiled functions for one model
 
 
@@ -57,49 +59,30 @@ def _kept(memo: Memo, key: Any, make: Callable[[], Any]) -> Any:
 
 
 def predict(model: Model, X: Any) -> NDArray[Any]:
-    """Return a float array with the model's outputs in a row for each row of `X`."""
-
-    def outputs(x: Any) -> Any:
-        return engine.floats(np.atleast_1d(np.asarray(model(x), dtype=object)))
-
+    """Return a float array with the model's outputs, in eval mode, in a row for each row of `X`."""
     memo = _memo(model)
     require_columns(X, "X", getattr(model, "fitted_columns", []))
-    rows = table(X, "X")
+    array = table(X, "X")
+    data, shape = rows(X, array), array.shape[1:]
+    fast, shapes = _kept(memo, None, lambda: (_numbers(model), Shapes()))
     try:
-        result: NDArray[Any] = _kept(memo, None, lambda: engine.jit(outputs)).map(rows)
+        with modes.within("predict"):
+            result: NDArray[Any] | None = shapes.outputs(model, data, shape)
+            if result is None:
+                result = np.asarray(fast.map(data))
+                shapes.note(shape, result.dtype)
     except (ValueError, TypeError) as error:
-        if rows.ndim == 1:
+        if array.ndim == 1:
             error.add_note("X is flat, so each number is a sample. For one sample, pass [x].")
         raise
-    return result
+    return result[:, None] if result.ndim == 1 else result
 
 
-class _Objective:
-    """A model and its loss as one compiled function of a sample."""
+def _numbers(model: Model) -> Any:
+    def outputs(x: Any) -> Any:
+        return engine.floats(model(x))
 
-    def __init__(self, model: Model, loss: Loss | None) -> None:
-        self.seen: list[tuple[Loss, int]] = []
-        note = self.seen
-
-        def sample_loss(x: Any, y: Any) -> Any:
-            output = model(x)
-            outputs = np.size(np.asarray(output, dtype=object))
-            chosen = loss or (cross_entropy if outputs > 1 and np.size(y) == 1 else mse)
-            if chosen is cross_entropy and np.shape(y) == (1,) and outputs > 1:
-                y = y[0]  # labels in a table of one column
-            note.append((chosen, outputs))
-            return chosen(output, y)
-
-        self.compiled = engine.jit(sample_loss)
-
-    def targets(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Check targets as the traced loss wants them checked, and return them."""
-        loss, outputs = self.seen[-1]
-        if loss is cross_entropy and y.shape[1:] == (1,) and outputs > 1:
-            y = y[:, 0]
-        if hasattr(loss, "check_targets"):
-            loss.check_targets(y.astype(float, copy=False), outputs)
-        return y
+    return engine.jit(outputs)
 
 
 def fit(
@@ -118,6 +101,7 @@ def fit(
     patience: int | None = None,
     schedule: Callable[[int], float] | None = None,
     callback: Callable[[int, History], Any] | None = None,
+    clip_norm: float | None = None,
 ) -> History:
     """Train `model` on the mean of `loss(model(x), y)` over each batch, and return the History.
 
@@ -126,15 +110,18 @@ def fit(
     epochs without a lower validation loss, and the best weights come back. `schedule(epoch)`
     gives the learning rate, for epochs from 0. `callback(epoch, history)` follows each epoch and
     may return True to stop. A NaN or inf raises FloatingPointError and leaves finite weights.
+    `clip_norm` scales down each step's gradient that is longer. The model is left in eval mode.
     """
     for name, count, least in (("epochs", epochs, 0), ("batch_size", batch_size, 1)):
-        _require_count(name, count, least)
+        whole(name, count, least)
     if isinstance(seed, Real):
-        _require_count("seed", seed, 0)
+        whole("seed", seed, 0)
     if patience is not None:
-        _require_count("patience", patience, 1)
+        whole("patience", patience, 1)
         if validation is None:
             raise ValueError("patience needs validation=(X, y), to tell when to stop")
+    if not (clip_norm is None or (isinstance(clip_norm, Real) and float(clip_norm) > 0)):
+        raise ValueError(f"clip_norm must be a number above 0, not {clip_norm!r}")
     for name, function in (("loss", loss), ("schedule", schedule), ("callback", callback)):
         if not (function is None or callable(function)):
             raise TypeError(f"{name} must be a function, not {function!r}")
@@ -146,63 +133,132 @@ def fit(
         require_columns(X, "X", fitted)
     # Each look-up of a method makes a new object, and other losses need not be hashable.
     key = loss if isinstance(loss, MethodType) else id(loss), inputs.shape[1:], targets.shape[1:]
-    objective = _kept(memo, key, lambda: _Objective(model, loss))
+    objective = _kept(memo, key, lambda: Objective(model, loss))
     descent = engine.Descent(objective.compiled, optimizer.compiled)
-    dtype = descent.trace(inputs, targets).dtype
-    objective.targets(targets)
-    check = None
-    if validation is not None:
-        check = _Validation(model, objective, validation, inputs.shape[1:], dtype)
-        require_columns(validation[0], "the validation X", column_names(X))
-        require_columns(validation[1], "the validation y", column_names(y))
-
-    history, best = History(), None
-    if shuffle:
-        generator = np.random.default_rng(random.getrandbits(128) if seed is None else seed)
-    steps = math.ceil(len(inputs) / batch_size)
-    with _bar(progress, epochs, steps, batch_size, history) as report:
-        for epoch in range(epochs):
-            if schedule is not None:
-                optimizer.lr = schedule(epoch)
-            order = generator.permutation(len(inputs)) if shuffle else np.arange(len(inputs))
-            try:
-                losses = descent.run(
-                    inputs,
-                    targets,
-                    order=order,
-                    batch_size=batch_size,
-                    lr=optimizer.lr,
-                    report=report,
-                )
-            except engine.NonFinite as error:
-                raise FloatingPointError(
-                    f"{error} in step {error.step + 1} of epoch {epoch + 1}, so training stopped "
-                    "with the weights from before that step. Try a lower learning rate, or scale "
-                    "the data; first_nonfinite finds the op in an eager run."
-                ) from None
-            except (ValueError, IndexError):
-                # The compiled steps check the rows as they read them, and have undone their work.
-                require_finite(inputs, "X", X, dtype)
-                require_finite(targets, "y", y, dtype)
-                raise
-            if columns not in ([], fitted) and hasattr(model, "__dict__"):
-                vars(model)["fitted_columns"] = fitted = columns
-            history.loss.append(float(losses.mean()))
-            history.lr.append(optimizer.lr)
-            if check is not None and check.is_best(history) and patience is not None:
-                best = optimizer.compiled.checkpoint()
-            stop = callback is not None and callback(epoch, history)
-            if epoch + 1 == epochs:
-                break
-            if isinstance(stop, (bool, np.bool_)) and stop:
-                history.stopped = "the callback returned True"
-                break
-            if patience is not None and epoch + 1 - (history.best_epoch or 0) >= patience:
-                history.stopped = f"val_loss has not fallen since epoch {history.best_epoch or 1}"
-                break
+    data = rows(X, inputs), rows(y, targets)
+    history, best, check = History(), None, None
+    with _training(model, optimizer) as train:
+        with modes.within("fit"):
+            dtype = descent.prepare(*data)
+        objective.targets(targets)
+        if validation is not None:
+            check = Validation(objective, validation, inputs.shape[1:], dtype)
+            require_columns(validation[0], "the validation X", columns)
+            require_columns(validation[1], "the validation y", column_names(y))
+        shuffler = _shuffler(optimizer, seed) if shuffle else None
+        with epochs_bar(progress, epochs, len(inputs), batch_size, history) as report:
+            for epoch in range(epochs):
+                if schedule is not None:
+                    optimizer.lr = schedule(epoch)
+                order = shuffler.permutation(len(inputs)) if shuffler else np.arange(len(inputs))
+                try:
+                    with modes.within("fit"):
+                        losses = descent.run(
+                            *data, order=order, batch_size=batch_size, lr=optimizer.lr,
+                            report=report, clip_norm=clip_norm,
+                        )  # fmt: skip
+                except engine.NonFinite as error:
+                    raise _diverged(error, epoch) from None
+                except (ValueError, IndexError):
+                    # The compiled steps check the rows as they read them, and undo their work.
+                    require_finite(inputs, "X", X, dtype)
+                    require_finite(targets, "y", y, dtype)
+                    raise
+                if columns not in ([], fitted) and hasattr(model, "__dict__"):
+                    vars(model)["fitted_columns"] = fitted = columns
+                history.loss.append(float(losses.mean()))
+                history.lr.append(optimizer.lr)
+                if check is not None and _is_best(model, check, history) and patience is not None:
+                    best = _checkpoint(model, optimizer)
+                answer = callback is not None and callback(epoch, history)
+                if epoch + 1 < epochs and (reason := _reason_to_stop(answer, patience, history)):
+                    history.stopped = reason
+                    break
+                train()
     if best is not None:
         best()
     return history
+
+
+def _modules(model: Any, optimizer: Optimizer) -> list[Module]:
+    """Return the model, or the modules that a function names and the optimizer trains."""
+    model = getattr(model, "__self__", model)
+    if isinstance(model, Module):
+        return [model]
+    named = inspect.getclosurevars(model)[:2] if inspect.isfunction(model) else ()
+    found = [x for scope in named for x in scope.values() if isinstance(x, Module)]
+    trained = set(optimizer.params) if found else set()
+    return [module for module in found if not trained.isdisjoint(module.parameters())]
+
+
+@contextmanager
+def _training(model: Model, optimizer: Optimizer) -> Iterator[Callable[[], None]]:
+    """Hold the model in training mode. What this yields undoes a callback's `eval()`."""
+    modules = _modules(model, optimizer)
+
+    def train() -> None:
+        for module in modules:
+            if not module.training:
+                module.train()
+
+    for module in modules:
+        module.train()
+    try:
+        yield train
+    finally:
+        for module in modules:
+            module.eval()
+
+
+def _shuffler(optimizer: Optimizer, seed: int | None) -> np.random.Generator:
+    """A seed starts the orders anew. Without one they go on from this optimizer's last fit."""
+    if seed is not None or optimizer.shuffler is None:
+        optimizer.shuffler = generator(seed)
+    return optimizer.shuffler
+
+
+def _checkpoint(model: Model, optimizer: Optimizer) -> Callable[[], None]:
+    """Return a function that brings back the weights, and state such as running means."""
+    weights = optimizer.compiled.checkpoint()
+    held = [x for module in _modules(model, optimizer) for _, x in search(module, leaves=False)]
+    arrays = [x for x in held if type(x) is np.ndarray and x.dtype != object and x.flags.writeable]
+    copies = [array.copy() for array in arrays]
+
+    def restore() -> None:
+        weights()
+        for array, copy in zip(arrays, copies, strict=True):
+            array[...] = copy
+
+    return restore
+
+
+def _diverged(error: Any, epoch: int) -> FloatingPointError:
+    return FloatingPointError(
+        f"{error} in step {error.step + 1} of epoch {epoch + 1}, so training stopped with the "
+        "weights from before that step. Try a lower learning rate or clip_norm, or scale the "
+        "data; first_nonfinite finds the op in an eager run."
+    )
+
+
+def _is_best(model: Model, check: Validation, history: History) -> bool:
+    """Add this epoch's figures to the history, and say whether its loss is the lowest yet."""
+    loss = check.mean_loss()
+    is_best = loss < min((x for x in history.val_loss if x == x), default=math.inf)
+    history.val_loss.append(loss)
+    if is_best:
+        history.best_epoch = len(history.val_loss)
+    if check.correct is not None:
+        outputs = predict(model, check.X).reshape(len(check.labels), -1)
+        history.val_accuracy.append(float(np.mean(check.correct(outputs, check.labels))))
+    return is_best
+
+
+def _reason_to_stop(answer: Any, patience: int | None, history: History) -> str | None:
+    if isinstance(answer, (bool, np.bool_)) and answer:
+        return "the callback returned True"
+    if patience is not None and len(history.loss) - (history.best_epoch or 0) >= patience:
+        return f"val_loss has not fallen since epoch {history.best_epoch or 1}"
+    return None
 
 
 def _optimizer(model: Model, optimizer: Optimizer | None) -> Optimizer:
@@ -222,69 +278,3 @@ def _optimizer(model: Model, optimizer: Optimizer | None) -> Optimizer:
             f"{type(optimizer).__name__}.__init__ must call super().__init__(params, lr)"
         )
     return optimizer
-
-
-def _require_count(name: str, count: Any, least: int) -> None:
-    if not isinstance(count, Integral) or int(count) < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
-
-
-class _Validation:
-    def __init__(
-        self, model: Model, objective: _Objective, data: Any, shape: tuple[int, ...], dtype: Any
-    ) -> None:
-        if not isinstance(data, (tuple, list)) or len(data) != 2:
-            raise TypeError("validation must be a pair (X, y)")
-        self.model, self.loss, self.compiled = model, objective.seen[-1][0], objective.compiled
-        self.X, self.y = samples(data[0], data[1], "the validation ")
-        require_finite(self.X, "the validation X", data[0], dtype)
-        require_finite(self.y, "the validation y", data[1], dtype)
-        if self.X.shape[1:] != shape:
-            raise ValueError(f"rows of the validation X have shape {self.X.shape[1:]}, not {shape}")
-        try:
-            self.labels = objective.targets(self.y)
-            self.mean_loss()  # finds an index that is out of range before any weight changes
-        except (ValueError, IndexError) as error:
-            error.add_note("This is in the validation data.")
-            raise
-
-    def mean_loss(self) -> float:
-        return float(engine.floats(np.ravel(self.compiled.mean(self.X, self.y))).item())
-
-    def is_best(self, history: History) -> bool:
-        """Add this epoch's figures to the history, and say whether its loss is the lowest yet."""
-        loss = self.mean_loss()
-        is_best = loss < min((x for x in history.val_loss if x == x), default=math.inf)
-        history.val_loss.append(loss)
-        if is_best:
-            history.best_epoch = len(history.val_loss)
-        if hasattr(self.loss, "correct"):
-            outputs = predict(self.model, self.X).reshape(len(self.X), -1)
-            history.val_accuracy.append(float(np.mean(self.loss.correct(outputs, self.labels))))
-        return bool(is_best)
-
-
-@contextmanager
-def _bar(shown: bool, epochs: int, steps: int, batch_size: int, history: History) -> Iterator[Any]:
-    """Yield the function that moves one bar on, given the losses of some more rows."""
-    if not shown:
-        yield None
-        return
-
-    def note(loss: float, epoch: int) -> None:
-        lists = {"loss": [loss], "val_loss": history.val_loss, "val_accuracy": history.val_accuracy}
-        figures = {name: entries[-1] for name, entries in lists.items() if entries}
-        meter.set_description_str(f"epoch {min(epoch, epochs)}/{epochs}", False)
-        meter.set_postfix(figures, refresh=False)
-
-    def report(losses: NDArray[Any]) -> None:
-        note(losses.mean(), len(history.loss) + 1)
-        meter.update(math.ceil(len(losses) / batch_size))
-
-    with bar(total=epochs * steps, unit="step") as meter:
-        yield report
-        if history.loss:
-            note(history.loss[-1], len(history.loss))
-        if history.stopped:
-            meter.set_postfix_str(f"{meter.postfix}, stopped early: {history.stopped}", False)
-            meter.ncols = 0  # the figures without the bar, so that no terminal cuts the reason off

@@ -1,7 +1,8 @@
 """Module: anything that keeps parameters in its attributes."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from operator import is_
@@ -10,8 +11,8 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from engine import Leaves, Unwatched, Value, Watch, is_tracing
-from nn import summary
+from engine import Leaves, Unwatched, Value, Watch, is_tracing, watched
+from nn import modes, summary
 from nn.computed import computed_in, copyable, is_rescaled, never_trained
 from nn.parts import (
     Named,
@@ -27,6 +28,7 @@ from nn.parts import (
 
 # The modules whose parameters() is running. An override may lead back to one of them.
 _asked: ContextVar[frozenset[int]] = ContextVar("asked", default=frozenset())
+_told: ContextVar[frozenset[int]] = ContextVar("told", default=frozenset())  # the same for train()
 
 
 class Module(Part):
@@ -42,10 +44,12 @@ class Module(Part):
     """
 
     _memo: "Memo"
+    _training: bool
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, as subclasses need not call __init__
         object.__setattr__(module, "_memo", Memo())
+        object.__setattr__(module, "_training", True)
         # Once `vars` has been read, CPython finds attributes twice as fast in a plain dict.
         object.__setattr__(module, "__dict__", {})
         return module
@@ -67,7 +71,39 @@ class Module(Part):
         The search enters lists, tuples, dicts, object arrays, dataclasses and other modules. A
         module that overrides this method is asked instead of searched.
         """
-        return find_leaves(self)[0] if is_tracing() else Leaves(self._memo.parameters(self))
+        return Leaves(self._leaves())
+
+    @watched
+    def _leaves(self) -> Leaves:
+        return self._memo.parameters(self)
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and batch norm behave as in training. Never so inside `predict`."""
+        return self._training and not modes.is_predicting()
+
+    @training.setter
+    def training(self, on: bool) -> None:
+        self._training = bool(on)
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all those in it into training mode, or else into eval mode."""
+        inner = self._memo.modules(self)
+        for module in inner:
+            module._training = bool(mode)
+        token = _told.set(_told.get() | {id(self)})
+        try:
+            for module in inner:
+                if type(module).train is not Module.train and id(module) not in _told.get():
+                    module.train(mode)
+        finally:
+            _told.reset(token)
+        return self
+
+    def eval(self) -> Self:
+        """Put this module and all those in it into eval mode."""
+        self.train(False)
+        return self
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
@@ -77,7 +113,7 @@ class Module(Part):
     def __getstate__(self) -> Any:
         state = {name: copyable(x) for name, x in attributes(self).items()}
         slots = {name: state.pop(name) for name in [*state] if name not in vars(self)}
-        return (state, slots) if slots else state
+        return state or None, {**slots, "_training": self._training}
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return super().__reduce_ex__(2)  # the recipes of older protocols skip __new__
@@ -101,8 +137,9 @@ class Memo(Unwatched):
     def __init__(self) -> None:
         self.compiled: dict[Any, Any] = {}
         self.computed_once: set[Value] = set()  # by __init__, so never again from new weights
-        self.tensors: Any = None  # the leaves by name, dropped at each new search
+        self.found: dict[str, Any] = {}  # what other searches gave, dropped at each new search
         self._leaves = Leaves()
+        self._inner: list[Module] = []
         self._unchanged: Callable[[], bool] | None = None
         self._misses = 0
 
@@ -110,15 +147,33 @@ class Memo(Unwatched):
         """Return the leaves that the last search found, if it is known to hold still."""
         return self._leaves if self._unchanged is not None and self._unchanged() else None
 
+    @contextmanager
+    def checked_once(self, module: Module) -> Iterator[None]:
+        """Bring the memo up to date for a block in which the module does not change."""
+        self.parameters(module)
+        unchanged = self._unchanged
+        self._unchanged = unchanged and (lambda: True)
+        try:
+            yield
+        finally:
+            self._unchanged = unchanged
+
+    def modules(self, module: Module) -> list[Module]:
+        """Return the module and all those in it."""
+        if self.watched_leaves() is not None:
+            return [module, *self._inner]
+        return [item for _, item in search(module, leaves=False) if isinstance(item, Module)]
+
     def parameters(self, module: Module) -> Leaves:
         """Return the module's leaves, searching again only if something on the way has changed."""
         if self.watched_leaves() is not None:
             self._misses = 0
             return self._leaves
-        self.tensors = None
+        self.found = {}
         found, holders = find_leaves(module)
         if len(found) != len(self._leaves) or not all(map(is_, found, self._leaves)):
             self._leaves = found
+        self._inner = [holder for holder in holders[1:] if isinstance(holder, Module)]
         self._misses += 1
         # Watching costs more than searching, so a module that keeps changing gets it ever less.
         worthwhile = holders and self._misses.bit_count() == 1
@@ -140,6 +195,7 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
     """Return the leaves in a module or list, and their holders unless an override had a say."""
     asked = _asked.get() | {id(root)}
     found: list[Value] = []
+    tensors: list[Tensor] = []
     holders: list[Any] = []
     computed: list[tuple[Route, Value]] = []
     modules: dict[Route, Module] = {}
@@ -155,6 +211,7 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
     for route, item in search(root, inside):
         if isinstance(item, Tensor):
             found += item.entries
+            tensors.append(item)
             holders += item.holders
         elif is_computed(item):
             computed.append((route, item))
@@ -166,13 +223,14 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
             if isinstance(item, Module):
                 modules[route] = item
     held = dict.fromkeys(found)
-    for route, value in () if is_tracing() else computed:
+    for route, value in computed:
         depth = next((k for k in reversed(range(len(route))) if route[:k] in modules), None)
         if depth is not None:
             owner = modules[route[:depth]]
             if value in owner._memo.computed_once or is_rescaled(value, held):
                 raise never_trained(owner, route[depth])
-    return Leaves(held), [] if overridden else holders
+    tables = [(tensor.entries, tensor.shape) for tensor in tensors]
+    return Leaves(held, tables), [] if overridden else holders
 
 
 def _watching(holders: list[Any]) -> Callable[[], bool] | None:

@@ -68,6 +68,8 @@ class Optimizer:
             raise ValueError("an optimizer needs at least one parameter")
         if isinstance(self.state, str):
             raise TypeError(f"state is a tuple of names: write state = ({self.state!r},)")
+        if type(self).update is Optimizer.update and type(self).step is Optimizer.step:
+            raise TypeError(f"{type(self).__name__} must define update")
         arguments = ("weight", "gradient", "lr", "step", *map(str, self.state))
         try:
             inspect.signature(self.update).bind(*arguments)
@@ -77,6 +79,7 @@ class Optimizer:
                 "with one argument after `step` for each name in `state`"
             ) from None
         self.lr = lr
+        self.shuffler: np.random.Generator | None = None  # of the last fit, for the next to go on
         self.compiled = engine.Update(self.update, self.params, len(self.state))
 
     @property
@@ -147,11 +150,31 @@ class Adam(Optimizer):
         super().__init__(params, lr)
 
     def update(self, weight: Any, gradient: Any, lr: Any, step: Any, *state: Any) -> Any:
-        (first, second), (mean, square) = self.betas, state
         if self.weight_decay:
             gradient = gradient + self.weight_decay * weight
+        return self._moved(weight, gradient, lr, step, *state)
+
+    def _moved(self, weight: Any, gradient: Any, lr: Any, step: Any, mean: Any, square: Any) -> Any:
+        first, second = self.betas
         mean = first * mean + (1 - first) * gradient
         square = second * square + (1 - second) * gradient * gradient
         # Both averages start at 0, and these factors make up for it.
         rate, scale = lr / (1 - first**step), (1 - second**step) ** -0.5
         return weight - rate * mean / (engine.sqrt(square) * scale + self.eps), mean, square
+
+
+class AdamW(Adam):
+    """Adam, with a weight decay that shrinks the weight itself and so is not rescaled."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def update(self, weight: Any, gradient: Any, lr: Any, step: Any, *state: Any) -> Any:
+        return self._moved(weight * (1 - lr * self.weight_decay), gradient, lr, step, *state)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine import Leaves, Value, constant, floats, relu, values
+from engine import Array, Leaves, Value, constant, floats, relu, values
 
 Route = tuple[Any, ...]  # attribute names, indices and keys
 Named = Iterable[tuple[Any, Any]]
@@ -23,9 +23,9 @@ _SEQUENCES = (list, tuple, deque)
 
 
 class Part:
-    """What a search knows of a Module: it has parameters, and attributes apart from its memo."""
+    """What a search knows of a Module: it has parameters, and attributes apart from these slots."""
 
-    __slots__ = ("__dict__", "__weakref__", "_memo")
+    __slots__ = ("__dict__", "__weakref__", "_memo", "_training")
 
     def parameters(self) -> Iterable[Value]:
         """List the leaves to train."""
@@ -56,9 +56,8 @@ def has_attributes(item: Any) -> bool:
 def attributes(owner: Any) -> dict[str, Any]:
     """Return an object's attributes by name, those in `__slots__` too."""
     state: Any = object.__getstate__(owner)
-    found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
-    found.pop("_memo", None)
-    return found
+    found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+    return {name: x for name, x in found.items() if name not in Part.__slots__}
 
 
 def contents(holder: Any) -> Named:
@@ -99,19 +98,26 @@ class Tensor:
         leaves.data = numbers.ravel()[free] if free else numbers
 
 
-def search(root: Any, inside: Callable[[Any], Named] = contents) -> Iterator[tuple[Route, Any]]:
-    """Yield the route to all that is `inside` root, and inside that. Leaves come as Tensors."""
+def search(
+    root: Any, inside: Callable[[Any], Named] = contents, leaves: bool = True
+) -> Iterator[tuple[Route, Any]]:
+    """Yield the route to all that is `inside` root, and inside that.
+
+    Leaves come as Tensors. A search that wants no `leaves` passes over their arrays quickly.
+    """
     pending: list[tuple[Route, Any]] = [((), root)]
     seen: dict[int, Any] = {}
     while pending:
         route, item = pending.pop()
         if id(item) in seen:
             continue
-        if tensor := _tensor(item):
+        if leaves and (tensor := _tensor(item)):
             seen.update((id(holder), holder) for holder in tensor.holders)
             yield route, tensor
             continue
         yield route, item
+        if not leaves and isinstance(item, (Leaves, Array, Value)):
+            continue
         if parts := [((*route, key), part) for key, part in inside(item)]:
             seen[id(item)] = item
             pending += reversed(parts)

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.layers import Neuron
-from nn.parts import Named, Route, attributes, has_attributes, search
+from engine import Leaves, Value
+from nn.fitting import History
+from nn.layers import Layer, Neuron
+from nn.layers.options import Standard
+from nn.module import Module
+from nn.parts import Named, Part, Route, attributes, has_attributes, search
 from nn.tensors import as_in_pytorch, dotted
 
 Arrays = dict[str, NDArray[Any]]
@@ -18,6 +22,7 @@ Arrays = dict[str, NDArray[Any]]
 _ATOMS = (bool, int, float, str, type(None))
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _GENERATORS = (np.random.Generator, random.Random)
+_NO_RECORDS = (list, dict, np.ndarray, Value)
 _DEEPEST = 16
 
 
@@ -25,6 +30,8 @@ def _is_data(item: Any, depth: int = _DEEPEST) -> bool:
     """Say whether a file can hold all of `item`."""
     if type(item) in _ATOMS or isinstance(item, _GENERATORS):
         return True
+    if isinstance(item, (Part, Value, Leaves)):
+        return False
     if isinstance(item, (np.ndarray, np.generic)) or hasattr(type(item), "iloc"):
         array = np.asarray(item)
         return array.dtype.kind in "biufU" or all(type(x) in _ATOMS for x in array.flat)
@@ -36,21 +43,24 @@ def _is_data(item: Any, depth: int = _DEEPEST) -> bool:
 
 def _is_record(item: Any) -> bool:
     """Say whether `item` is an object with nothing but data in it, such as a fitted scaler."""
-    if isinstance(item, type) or not hasattr(item, "__dict__") or not vars(item):
+    if callable(item) or isinstance(item, _NO_RECORDS) or not hasattr(item, "__dict__"):
         return False
     return all(map(_is_data, vars(item).values()))
 
 
 def _inside(item: Any) -> Named:
-    if _is_data(item) or type(item).__module__ in ("nn.fitting", "nn.optimizers"):
+    if _is_data(item) or isinstance(item, History):
         return ()
-    if isinstance(item, Neuron):
-        return [pair for pair in as_in_pytorch(item) if pair[0] != "activation"]
-    return vars(item).items() if not callable(item) and _is_record(item) else as_in_pytorch(item)
+    if isinstance(item, Layer):
+        return attributes(item).items()
+    if isinstance(item, (Neuron, Standard)):
+        left_out = item.only_for_training if isinstance(item, Standard) else ("activation",)
+        return [pair for pair in as_in_pytorch(item) if pair[0] not in left_out]
+    return vars(item).items() if _is_record(item) else as_in_pytorch(item)
 
 
 def _everything(model: Any) -> dict[str, tuple[Route, Any]]:
-    return {dotted(route): (route, item) for route, item in search(model, _inside)}
+    return {dotted(route): (route, item) for route, item in search(model, _inside, False)}
 
 
 def arrays_of(model: Any) -> Arrays:
@@ -61,22 +71,35 @@ def arrays_of(model: Any) -> Arrays:
 
 def capture(model: Any, arrays: Arrays) -> dict[str, Any]:
     """Return the state in a form that JSON takes. Its arrays of numbers are added to `arrays`."""
-    found = _everything(model).items()
-    return {name: _encoded(item, name, arrays) for name, (_, item) in found if _is_data(item)}
+    return {name: encoded(item, name, arrays) for name, item in _data_in(model).items()}
 
 
-def _encoded(item: Any, name: str, arrays: Arrays) -> Any:
+def _data_in(model: Any) -> dict[str, Any]:
+    """Name the state. While a module's watch holds, that is the same objects as the last time."""
+    is_watched = isinstance(model, Module) and model._memo.watched_leaves() is not None
+    kept = model._memo.found if is_watched else {}
+    if "data" not in kept:
+        found = {name: item for name, (_, item) in _everything(model).items()}
+        data = {name: item for name, item in found.items() if _is_data(item)}
+        if any(_is_record(x) and not has_attributes(x) for x in found.values()):
+            return data  # the watch does not look into those
+        kept["data"] = data
+    return kept["data"]  # type: ignore[no-any-return]
+
+
+def encoded(item: Any, name: str, arrays: Arrays) -> Any:
+    """Return data in a form that JSON takes. Its arrays are added to `arrays`, under `name`."""
     if type(item) in _ATOMS:
         return item
     if isinstance(item, np.generic):
         return {"scalar": [item.dtype.str, item.item()]}
     if isinstance(item, np.random.Generator):
-        return {"generator": _encoded(item.bit_generator.state, name, arrays)}
+        return {"generator": encoded(item.bit_generator.state, name, arrays)}
     if isinstance(item, random.Random):
-        return {"random": _encoded(item.getstate(), name, arrays)}
+        return {"random": encoded(item.getstate(), name, arrays)}
     if isinstance(item, dict):
-        pairs = [(key, _encoded(x, f"{name}.{key}", arrays)) for key, x in item.items()]
-        return {"dict": [[_encoded(key, name, arrays), x] for key, x in pairs]}
+        pairs = [(key, encoded(x, f"{name}.{key}", arrays)) for key, x in item.items()]
+        return {"dict": [[encoded(key, name, arrays), x] for key, x in pairs]}
     if hasattr(item, "shape"):
         array = np.asarray(item, order="C")
         if array.dtype.kind not in "biuf":
@@ -86,7 +109,7 @@ def _encoded(item: Any, name: str, arrays: Arrays) -> Any:
         arrays[name] = array
         return {"array": name}
     kind = next((key for key, base in _COLLECTIONS.items() if isinstance(item, base)), "list")
-    return {kind: [_encoded(x, f"{name}.{k}", arrays) for k, x in enumerate(item)]}
+    return {kind: [encoded(x, f"{name}.{k}", arrays) for k, x in enumerate(item)]}
 
 
 def decoded(state: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
@@ -151,7 +174,7 @@ def _takes(owner: Any, key: Any) -> bool:
     if not (has_attributes(owner) or _is_record(owner)) or isinstance(owner, Mapping):
         return False
     default = getattr(type(owner), str(key), None)
-    is_free = not (str(key).startswith("__") or key == "_memo" or callable(default))
+    is_free = not (str(key).startswith("__") or key in Part.__slots__ or callable(default))
     return key in attributes(owner) or (is_free and not isinstance(default, property))
 
 

@@ -44,6 +44,16 @@ def table(data: Any, name: str) -> NDArray[Any]:
     return np.asarray(floats(array) if has_values else array, dtype=float)
 
 
+def rows(data: Any, array: NDArray[Any]) -> Any:
+    """Return what a model is given of `data`, whose `table` is `array`: a list stays a list."""
+    if not (isinstance(data, (list, tuple)) and data and isinstance(data[0], (list, tuple))):
+        return array
+    entry = data[0]
+    while isinstance(entry, (list, tuple)) and entry:
+        entry = entry[0]
+    return array.tolist() if isinstance(entry, (Value, Decimal)) else list(data)
+
+
 def _array(data: Any) -> NDArray[Any]:
     if hasattr(data, "columns"):
         # A mixture such as bool and float would otherwise become a Python object for each cell.

@@ -55,12 +55,12 @@ def tensors(model: Module) -> dict[str, Tensor]:
     """Name every leaf in `model`: those in attributes, and any more that `parameters` lists."""
     memo = model._memo
     leaves = memo.watched_leaves() if type(model).parameters is Module.parameters else None
-    if leaves is not None and memo.tensors is not None:
-        return memo.tensors  # type: ignore[no-any-return]
+    if leaves is not None and "tensors" in memo.found:
+        return memo.found["tensors"]  # type: ignore[no-any-return]
     table = _named(model, as_in_pytorch)
     # The watch is over the leaves alone, so a table that holds anything else could go stale.
     if leaves is not None and len(leaves) == sum(len(x.entries) for x in table.values()):
-        memo.tensors = table
+        memo.found["tensors"] = table
     return table
 
 
@@ -88,9 +88,26 @@ def _named(model: Module, inside: Callable[[Any], Named]) -> dict[str, Tensor]:
     return table
 
 
-def ties(table: dict[str, Tensor]) -> list[list[int]]:
+def first_name(model: Module, name: str, table: dict[str, Tensor]) -> str:
+    """Return the name in `table` of weights that the model also holds under `name`, if it does."""
+    item: Any = model
+    for key in name.split("."):
+        item = {str(k): x for k, x in as_in_pytorch(item)}.get(key)
+    holding = (k for k, tensor in table.items() if tensor.holders and tensor.holders[0] is item)
+    return next(holding, name)
+
+
+def in_order(table: dict[str, Tensor]) -> list[Any]:
+    """List all the weights, in an order that depends on their names alone."""
+    return list(chain.from_iterable(table[name].entries for name in sorted(table)))
+
+
+def ties(model: Module) -> list[list[int]]:
     """Pair the place of each tied weight with that of its first use, and a fixed one's with -1."""
-    entries = list(chain.from_iterable(table[name].entries for name in sorted(table)))
+    table = tensors(model)
+    if table is model._memo.found.get("tensors"):  # which holds each leaf once, and nothing else
+        return []
+    entries = in_order(table)
     if all_leaves(entries) and len(set(entries)) == len(entries):
         return []
     first: dict[Any, int] = {}
@@ -101,7 +118,7 @@ def ties(table: dict[str, Tensor]) -> list[list[int]]:
 def tie(model: Module, pairs: list[list[int]]) -> None:
     """Give a model of built-in modules, just built and loaded, the `ties` of the saved one."""
     table = tensors(model)
-    entries = list(chain.from_iterable(table[name].entries for name in sorted(table)))
+    entries = in_order(table)
     new = {entries[k]: entries[first] if first >= 0 else entries[k].data for k, first in pairs}
     for module in [x for _, x in search(model) if isinstance(x, Module)]:
         for name, held in attributes(module).items():

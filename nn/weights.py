@@ -10,62 +10,77 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
-from nn import architecture, state
+from nn import architecture, runs, state
 from nn.layers import Sequential
 from nn.module import Module
+from nn.optimizers import Optimizer
 from nn.parts import Tensor
 from nn.state import Arrays
-from nn.tensors import tensors, tensors_of_version_1, tie, ties
+from nn.tensors import first_name, tensors, tensors_of_version_1, tie, ties
 
 VERSIONS = ("1", "2")
-_VERSION, _PLAN = "gradwalk.version", "gradwalk.architecture"
+_VERSION, _PLAN, _RUN = "gradwalk.version", "gradwalk.architecture", "gradwalk.run"
 _STATE, _TIES, _CHECKSUMS = "gradwalk.state", "gradwalk.ties", "gradwalk.checksums"
 
 
-def save(model: Module, path: str | os.PathLike[str]) -> None:
-    """Write `model` to `path`. An earlier file there is replaced whole or not at all."""
+def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
+    """Write `model` to `path`. An earlier file there is replaced whole or not at all.
+
+    With its `optimizer`, the file holds all that training needs to go on exactly.
+    """
     if not isinstance(model, Module):
         raise TypeError(f"save takes a Module and then a path, not a {type(model).__name__} first")
-    table = tensors(model)
-    if not table:
+    with model._memo.checked_once(model):  # this refuses computed weights, which a file would lack
+        content = _content(model, optimizer)
+    _replace(Path(path).resolve(), content)
+
+
+def _content(model: Module, optimizer: Optimizer | None) -> bytes:
+    table, plan = tensors(model), architecture.describe(model)
+    if not (table or plan):
         raise ValueError(f"this {type(model).__name__} has no weights to save")
-    model.parameters()  # refuses computed weights, which the file would lack
     arrays = {name: tensor.read() for name, tensor in table.items()}
     metadata = {_VERSION: VERSIONS[-1]}
-    plan = architecture.describe(model)
     if plan and architecture.size(plan) == _count(arrays):
-        metadata |= {_PLAN: json.dumps(plan), _TIES: json.dumps(ties(table))}
+        metadata |= {_PLAN: json.dumps(plan), _TIES: json.dumps(ties(model))}
     metadata[_STATE] = json.dumps(state.capture(model, arrays))
+    metadata[_RUN] = json.dumps(runs.capture(model, optimizer, arrays))
     metadata[_CHECKSUMS] = json.dumps(_checksums(arrays, metadata))
-    _replace(Path(path).resolve(), safetensors.numpy.save(arrays, metadata))
+    return bytes(_safetensors().numpy.save(arrays, metadata))
 
 
-def load(path: str | os.PathLike[str], into: Module | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], into: Module | None = None, optimizer: Optimizer | None = None
+) -> Any:
     """Return the model saved at `path`, or copy its weights `into` a model and return that.
 
-    A user's own Module and a file from PyTorch need `into`. After an error it is as it was.
+    A user's own Module and a file from PyTorch need `into`, and so does an `optimizer` that is to
+    go on from the saved one. After an error both are as they were.
     """
     if into is not None and not isinstance(into, Module):
         raise TypeError(f"into must be a model, such as MLP(2, [4, 1]), not {into!r}")
+    if optimizer is not None and into is None:
+        raise TypeError("an optimizer holds the leaves of one model: pass that model as into")
     try:
-        return _load(Path(path), into)
+        return _load(Path(path), into, optimizer)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
 
 
-def _load(path: Path, into: Module | None) -> Any:
+def _load(path: Path, into: Module | None, optimizer: Optimizer | None) -> Any:
     arrays, metadata = _read(path)
     found = _checksums(arrays, metadata)
     try:
         saved = state.decoded(json.loads(metadata.get(_STATE, "{}")), arrays)
+        run = runs.decoded(json.loads(metadata.get(_RUN, "{}")), arrays)
         pairs = json.loads(metadata.get(_TIES, "[]"))
         written = dict(json.loads(metadata.get(_CHECKSUMS, "{}")))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"its metadata is damaged ({error!r})") from None
     plan = _plan(metadata, arrays)
+    changed = [name for name, crc in found.items() if written.get(name, crc) != crc]
+    _require_intact([name for name in changed if name in metadata])
     model = _rebuild(plan, arrays, ours=_VERSION in metadata) if into is None else into
     targets = tensors_of_version_1(model) if metadata.get(_VERSION) == "1" else tensors(model)
     own = state.arrays_of(model)
@@ -73,22 +88,34 @@ def _load(path: Path, into: Module | None) -> Any:
         arrays, saved = _renumbered(arrays, saved, [*targets, *own])
     for name in own.keys() & arrays.keys() - targets.keys():  # PyTorch's buffers
         _check_shape(name, arrays[name].shape, own[name].shape)
-        saved[name] = arrays.pop(name)
+        saved[name] = arrays.pop(name).astype(own[name].dtype)
+    for name in arrays.keys() - targets.keys():  # PyTorch has tied weights under each name
+        first = first_name(model, name, targets)
+        if first != name and np.array_equal(arrays.setdefault(first, arrays[name]), arrays[name]):
+            del arrays[name]
     _check_shapes(arrays, targets)
     _check_plan(plan, model)
-    if changed := [name for name, crc in found.items() if written.get(name, crc) != crc]:
-        raise ValueError(f"it is damaged: {_some(changed)} changed after it was saved")
-    restore = state.restoring(model, saved)
+    _require_intact(changed)
+    restore, resume = state.restoring(model, saved), runs.resuming(model, optimizer, run)
     _assign(arrays, targets)
     restore()
+    resume()
     if into is None and pairs:
         tie(model, pairs)
-    return model
+    return model.eval() if into is None else model
+
+
+def _require_intact(changed: list[str]) -> None:
+    if changed:
+        raise ValueError(f"it is damaged: {_some(changed)} changed after it was saved")
 
 
 def _checksums(arrays: Arrays, metadata: dict[str, str]) -> dict[str, int]:
-    texts = {key: text.encode() for key, text in metadata.items() if key in (_PLAN, _STATE, _TIES)}
-    contents = {name: array.tobytes() for name, array in arrays.items()} | texts
+    texts = {key: metadata[key].encode() for key in (_PLAN, _STATE, _TIES, _RUN) if key in metadata}
+    contents: dict[str, Any] = {
+        name: np.ascontiguousarray(array).data for name, array in arrays.items()
+    }
+    contents |= texts
     return {name: zlib.crc32(content) for name, content in contents.items()}
 
 
@@ -111,9 +138,10 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
+    safetensors = _safetensors()
     path.open("rb").close()  # Python's errors name the file and the cause; safetensors' do not.
     try:
-        with safe_open(path, framework="np") as file:
+        with safetensors.safe_open(path, framework="np") as file:
             metadata, names = file.metadata() or {}, file.keys()
             if (version := metadata.get(_VERSION, "1")) not in VERSIONS:
                 raise ValueError(
@@ -125,7 +153,7 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
                 if dtype[0] not in "IU" and dtype not in ("F16", "F32", "F64", "BOOL"):
                     raise ValueError(f"{name} has dtype {dtype}, not float16, float32 or float64")
             return {name: file.get_tensor(name) for name in names}, metadata
-    except SafetensorError as error:
+    except safetensors.SafetensorError as error:
         raise ValueError(
             f"it is cut off or is not a safetensors file ({error}). "
             "From PyTorch, write one with safetensors.torch.save_file."
@@ -144,7 +172,7 @@ def _plan(metadata: dict[str, str], arrays: Arrays) -> architecture.Plan | None:
         size = architecture.size(plan)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its architecture is damaged ({error})") from None
-    if not size or size != _count(arrays):
+    if "function" in plan or size != _count(arrays):
         raise ValueError(f"its architecture has {size:,} weights but it holds {_count(arrays):,}")
     return plan
 
@@ -231,3 +259,14 @@ def _assign(arrays: Arrays, targets: dict[str, Tensor]) -> None:
         for name, target in targets.items():
             target.write(before[name])
         raise
+
+
+def _safetensors() -> Any:
+    try:
+        import safetensors.numpy
+    except ImportError as error:
+        raise ImportError(
+            "saving and loading weights needs safetensors, which is not installed or has no build "
+            "for this Python. Try `pip install safetensors`. All else works without it."
+        ) from error
+    return safetensors

@@ -1,6 +1,7 @@
 """Runs the examples in README.md and docs/, and follows their links."""
 
 import doctest
+import linecache
 import re
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def run_examples(page):
             if runner.run(test, out=sys.stderr.write, clear_globs=False).failed:
                 sys.exit(1)
         else:
-            exec(compile("\n" * line + code, str(page), "exec"), vars(script))
+            name, code = f"{line}:{page}", "\n" * line + code
+            linecache.cache[name] = len(code), None, code.splitlines(True), name  # as notebooks do
+            exec(compile(code, name, "exec"), vars(script))
 
 
 def failure(page, folder):

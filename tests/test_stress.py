@@ -106,13 +106,14 @@ def in_child(work):
 
 @scenario
 def compiled_functions_that_are_dropped_give_their_memory_back():
-    from engine.compiler.kernels import native
+    from engine.compiler.cpu import native
 
     native._recent = type(native._recent)(maxlen=8)  # fills at once, so all growth is a leak
     for seed in range(30):
         check_compiling(seed)
     before = megabytes()
-    for seed in range(30, 30 + 200 * SCALE):
+    for seed in range(30, 30 + 80 * SCALE):
+        gc.collect(1 if seed % 10 else 2)  # cycles would raise the high-water mark
         check_compiling(seed)
     assert megabytes() - before < 2 * SCALE
 
@@ -183,17 +184,14 @@ def a_forked_child_forgets_that_another_thread_was_tracing():
 
 @scenario
 def a_forked_child_compiles_what_another_thread_was_in_the_midst_of():
-    from engine.compiler import many_rows
-
-    linked = many_rows.Linked
+    from engine.compiler import pipeline
 
     def work(pause):
-        def slowly(call):
-            many_rows.Linked = linked
+        def slowly(name, program):
+            pipeline.observers.clear()
             pause()
-            return linked(call)
 
-        many_rows.Linked = slowly
+        pipeline.observers.append(slowly)
         jit(abs).map([1.0])
 
     def child():

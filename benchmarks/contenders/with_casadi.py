@@ -15,7 +15,7 @@ _AS_C: Any = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O1",
 
 def _trial(output: Any, model: str, settings: Any, x: Any, as_c: bool = False) -> Trial:
     symbols = casadi.SX.sym("x", x.shape[-1])
-    y = getattr(models, model)(casadi.vertsplit(symbols), **settings)
+    y = models.find(model, settings, casadi)(casadi.vertsplit(symbols))
     expression = casadi.densify(output(y, symbols))
     f: Any = casadi.Function("f", [symbols], [expression], {"cse": True, **(_AS_C if as_c else {})})
     if x.ndim == 2:

@@ -15,7 +15,7 @@ def gradients(model: str, settings: Any, x: Any) -> Trial:
     def frozen(columns: Any) -> Any:
         variables = [Float64(column) for column in columns]
         drjit.enable_grad(variables)
-        y = getattr(models, model)(variables, **settings)
+        y = models.find(model, settings, drjit)(variables)
         drjit.backward(y)
         return [drjit.detach(y), *drjit.grad(variables)]
 

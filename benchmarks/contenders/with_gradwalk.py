@@ -1,5 +1,6 @@
 """gradwalk, through its public interface."""
 
+import math
 import random
 from functools import partial
 from typing import Any
@@ -80,8 +81,7 @@ def load(layers: Any) -> Trial:
 
 
 def _compiled(derivative: Any, model: str, settings: Any) -> Any:
-    f = getattr(models, model)
-    return engine.jit(derivative(lambda x: f(x, **settings)))
+    return engine.jit(derivative(models.find(model, settings, math)))
 
 
 def _one_call(derivative: Any, model: str, settings: Any, x: Any) -> Trial:

@@ -12,7 +12,7 @@ from benchmarks.contenders import Trial, from_columns
 
 def _trial(outputs: Any, model: str, settings: Any, x: Any, **options: Any) -> Trial:
     variables = heyoka.make_vars(*[f"x{i}" for i in range(x.shape[-1])])
-    expressions = outputs(getattr(models, model)(variables, **settings), variables)
+    expressions = outputs(models.find(model, settings, heyoka)(variables), variables)
     f = heyoka.cfunc(list(expressions), variables, **options)
     out = np.empty((f.nouts, *x.shape[:-1]))
     if x.ndim == 1:

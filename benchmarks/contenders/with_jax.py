@@ -101,13 +101,13 @@ def loop(layers: Any, X: Any, y: Any, batch: int, lr: float, adam: bool, shuffle
     return Trial(run, np.mean)
 
 
-def _call(f: Any, *arguments: Any) -> Trial:
+def compiled(f: Any, *arguments: Any) -> Trial:
     fast, arguments = jax.jit(f), jax.device_put(arguments)
     return Trial(lambda: _finished(fast(*arguments)))
 
 
 def predict(layers: Any, X: Any) -> Trial:
-    return _call(_mlp, _transposed(layers), X)
+    return compiled(_mlp, _transposed(layers), X)
 
 
 def _trajectory(p: Any, steps: int) -> Any:
@@ -136,7 +136,7 @@ _MODELS: dict[str, Any] = {
 
 
 def _derivative(transform: Any, model: str, settings: Any, x: Any) -> Trial:
-    return _call(transform(partial(_MODELS[model], **settings)), x)
+    return compiled(transform(partial(_MODELS[model], **settings)), x)
 
 
 gradient = partial(_derivative, jax.value_and_grad)

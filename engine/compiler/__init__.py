@@ -1,1 +1,1 @@
-"""The compiler behind `jit`: trace, find the loops, differentiate, lower to LLVM, run."""
+"""The compiler behind `jit`: capture a function as the form, rewrite that, lower it, run it."""

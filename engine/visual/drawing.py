@@ -16,7 +16,7 @@ from engine.visual.text import counted, figure, in_dot
 
 MOST_NODES = 60
 WIDEST = 1150  # points. In a column of 900 px, the smallest text then has over 9 px.
-TALLEST_FOLD = 2000
+TALLEST, TALLEST_FOLD = 4000, 2000
 MOST_ADVISED = 500
 FONT = "Helvetica,Arial,sans-serif"
 INK, MUTED, LINE = "#1f2328", "#59636e", "#8c959f"
@@ -54,7 +54,7 @@ def draw(
         for way in ways:
             tried.append(drawing := picture(graph, diagram, graph.grad, way, marks))
             width, height = drawing.size()
-            if width <= WIDEST and (height <= TALLEST_FOLD or not diagram.folded_by):
+            if width <= WIDEST and height <= (TALLEST_FOLD if diagram.folded_by else TALLEST):
                 return drawing
         if max_nodes or direction:
             break
@@ -173,7 +173,10 @@ def _group(
             rows.append(row("weight grad", of_weights))
         inside += of_weights + grads(group.members)
         sign = _common_sign(leaving)
-    broken = not np.isfinite(inside).all()
+    if graph.hubs.issuperset(outputs):
+        rows = [(heading, "several", MUTED) for heading in ("data", "grad")]
+    masks = np.isneginf(inside) & math.isfinite(graph.data[graph.root])  # as in attention
+    broken = not (np.isfinite(inside) | masks).all()
     weights = counted(len(group.weights), "parameter") if group.weights else ""
     detail = "\n".join(filter(None, [group.detail, weights, "holds NaN or inf" * broken]))
     label = _card(group.title, detail, rows, mark)

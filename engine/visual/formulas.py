@@ -90,7 +90,7 @@ def _written(op: Op, terms: Sequence[Term]) -> tuple[str, int]:
         texts = [term.within(_LOGIC) if "," in term.text else term.text for term in terms]
         if op is ops.WHERE and texts[0] in ("0", "1"):  # an eager comparison gives a plain bool
             texts[0] = str(texts[0] == "1")
-        return f"{operand(op.name)}({', '.join(texts)})", _ATOM
+        return f"{op.name}({', '.join(texts)})", _ATOM
     (left, right), binding = terms, _BINDING[op]
     if binding == _POWER:
         exponent = {"2": "²", "3": "³"}.get(right.text, f"^{right.within(_ATOM)}")

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, count
 
-import numpy as np
-
 from engine import ops, tracing
+from engine.arrays.storage import Parameter
 from engine.backward import NO_GRADIENT, topological
+from engine.derivatives.sweep import shares
 from engine.forking import cached_property
-from engine.op import BUILT_IN
-from engine.storage import Parameter
-from engine.sweep import shares
+from engine.habits import ByHand
+from engine.joint import OUTPUT, Joint
 from engine.value import Constant, Value
 from engine.visual import formulas
 from engine.visual.formulas import Term, named
@@ -83,7 +82,7 @@ class Graph:
         grad = node._grad
         if type(node) is Parameter:  # its buffer has no way to tell the two zeros apart
             return grad if grad != 0 or node in self._reached else None
-        return None if grad is NO_GRADIENT else grad
+        return None if grad is NO_GRADIENT else 0.0 if node in self.hubs else grad
 
     @cached_property
     def _reached(self) -> set[Value]:
@@ -92,27 +91,15 @@ class Graph:
 
     @cached_property
     def hubs(self) -> set[Value]:
-        """The nodes that stand for all the outputs of a compiled call, and so have no one number.
-
-        Each output sends its hub a kind of float that also says which output it is from.
-        """
-        hubs: set[Value] = set()
-        built_in = set(BUILT_IN.values())
-        for node in reversed(self.results):
-            if node.op not in built_in and len(node.parents) == 1 and node not in hubs:
-                for _, share, _ in shares(node, 1.0):
-                    if type(share) is not float and not isinstance(share, (int, np.generic)):
-                        hubs.add(node.parents[0])
-        return hubs
+        """The nodes that stand for all the outputs of one call, and so have no one number."""
+        return {node.parents[0] for node in self.results if node.op is OUTPUT}
 
     def slopes(self, node: Value) -> dict[int, float | None]:
-        """Map each position that gets a gradient to its local derivative: None beside a hub."""
-        if self._beside_hub(node):
+        """Map each position that gets a gradient to its local derivative, if it has one."""
+        unfinished = isinstance(node.op, ByHand) and node.op.closure is None
+        if node in self.hubs or node.op is OUTPUT or unfinished:
             return dict.fromkeys(range(len(node.parents)))
-        return {position: float(share) for position, share, _ in shares(node, 1.0)}
-
-    def _beside_hub(self, node: Value) -> bool:
-        return node in self.hubs or node.parents[0] in self.hubs
+        return {position: float(share) for position, share in shares(node, 1.0)}
 
     def figure(self, node: Value, x: float) -> str:
         """Write a node's data or gradient."""
@@ -141,8 +128,8 @@ class Graph:
     def expression(self, node: Value, numbers: bool = False) -> str:
         """Write what a result computes, from its parents' names or from their numbers."""
         assert node.op is not None
-        if node not in self.hubs and self._beside_hub(node):
-            return f"an output of {self.name(node.parents[0])}"
+        if node.op is OUTPUT:
+            return f"output {node._saved[1]} of {self.name(node.parents[0])}"
         if len(node.parents) <= 6:
             text = formulas.expression(node.op, node._saved[1:] if numbers else self._terms(node))
             if numbers or len(text) <= formulas.LONGEST:
@@ -154,7 +141,8 @@ class Graph:
     def formula(self, node: Value, position: int) -> str | None:
         """Write the local derivative on one edge, if the op's rule gives a short formula."""
         assert node.op is not None
-        if len(node.parents) > formulas.MOST_INPUTS or self._beside_hub(node):
+        numbers_only = isinstance(node.op, (Joint, ByHand)) or node.op is OUTPUT
+        if numbers_only or len(node.parents) > formulas.MOST_INPUTS:
             return None
         if node not in self._formulas:
             out = named(self.name(node), node._saved[0])

@@ -26,6 +26,7 @@ _CHAINS = {
     ops.MINIMUM: "minimum",
 }
 Nodes = tuple[Value, ...]
+Key = tuple[int, Hashable]  # how far, and what is done
 
 
 @dataclass(eq=False)
@@ -103,36 +104,58 @@ def _weighted_sums(graph: Graph) -> dict[Value, tuple[list[Value], list[Value], 
 
 
 def arrays(graph: Graph, found: Sequence[Neuron]) -> list[Group]:
-    """Group what does the same thing equally far from the root, and list the furthest first.
+    """Group what does the same thing equally far from the root, or from the leaves.
 
     A neuron counts as one thing, and so does a chain such as `a + b + c`. What comes out is what
     an array library would call one operation: a layer, or each sample's square.
     """
     neuron_of = {node: neuron for neuron in found for node in neuron.members}
     distance = {graph.root: 0}
-    key_of: dict[Value, tuple[int, Hashable]] = {}
-    tops: dict[tuple[int, Hashable], list[Value]] = defaultdict(list)
-    members: dict[tuple[int, Hashable], list[Value]] = defaultdict(list)
+    key_of: dict[Value, Key] = {}
+    tops: list[Value] = []
+    sources: dict[Key, set[Value]] = defaultdict(set)
     for node in reversed(graph.results):
         neuron = neuron_of.get(node)
         if node not in key_of:
-            key: tuple[int, Hashable] = distance[node], neuron.name if neuron else node.op
+            # By name, as each compiled call has an op of its own.
+            key: Key = distance[node], neuron.name if neuron else (str(node.op),)
             key_of.update(dict.fromkeys(neuron.members if neuron else [node], key))
-            tops[key].append(node)
+            tops.append(node)
         key = key_of[node]
-        members[key].append(node)
+        outside = sources[key]
         for parent in [p for p in node.parents if p.op is not None and p not in key_of]:
             linked = parent.op is node.op and node.op in _CHAINS and graph.uses[parent] == 1
             if linked and not neuron and parent not in neuron_of:
                 key_of[parent] = key
             else:
                 distance[parent] = max(distance.get(parent, 0), key[0] + 1)
+                outside.add(parent)
+    place = _places({key: {key_of[p] for p in parents} for key, parents in sources.items()})
+    alike: dict[int, tuple[list[Value], list[Value]]] = defaultdict(lambda: ([], []))
+    for top in tops:
+        alike[place[key_of[top]]][0].append(top)
+    for node, key in key_of.items():
+        alike[place[key]][1].append(node)
     return [
-        _layer([neuron_of[top] for top in tops[key]], members[key])
-        if tops[key][0] in neuron_of
-        else _repeated(len(tops[key]), members[key])
-        for key in sorted(reversed(tops), key=lambda key: -key[0])
+        _layer([neuron_of[top] for top in tops], members)
+        if tops[0] in neuron_of
+        else _repeated(len(tops), members)
+        for _, (tops, members) in sorted(alike.items())
     ]
+
+
+def _places(sources: dict[Key, set[Key]]) -> dict[Key, int]:
+    """Number groups, parents first and each as late as can be. Those that do the same thing
+    equally far from the leaves share a number: a loss may treat one output unlike the rest."""
+    joint: dict[Key, Key] = {}
+    for key in sorted(sources, key=lambda key: -key[0]):
+        joint[key] = max([joint[source][0] + 1 for source in sources[key]], default=0), key[1]
+    distance = dict.fromkeys(joint.values(), 0)
+    for key in sorted(joint, key=lambda key: -joint[key][0]):
+        for source in map(joint.__getitem__, sources[key]):
+            distance[source] = max(distance[source], distance[joint[key]] + 1)
+    place = {key: k for k, key in enumerate(sorted(distance, key=lambda key: -distance[key]))}
+    return {key: place[joint[key]] for key in joint}
 
 
 def _layer(runs: list[Neuron], members: list[Value]) -> Group:
@@ -151,7 +174,7 @@ def _layer(runs: list[Neuron], members: list[Value]) -> Group:
 def _repeated(times: int, members: list[Value]) -> Group:
     op = members[0].op
     title = name = printable(op)
-    if len(members) > times and op is not None:
+    if len(members) > times and op in _CHAINS:
         title = name = _CHAINS[op]
         zeros = sum(kind(p) == "constant" and p._data == 0 for x in members for p in x.parents)
         count, rest = divmod(len(members) - zeros * (op is ops.ADD), times)  # `sum` starts from 0
@@ -169,9 +192,9 @@ def stretches(order: Sequence[Group], count: int) -> list[Group]:
     passes: dict[Hashable, list[int]] = defaultdict(list)
     for k, group in enumerate(order):
         last_use.update({place[p]: k for p in group.reads if p in place})
-        if leaves := group.weights or [p for p in group.reads if kind(p) in _WEIGHT_RANK]:
-            passes[group.name, frozenset(leaves)].append(k)
-    loops = [places for places in passes.values() if len(places) >= FEWEST]
+        for leaf in group.weights or [p for p in group.reads if kind(p) in _WEIGHT_RANK]:
+            passes[leaf, "" if group.weights else group.name].append(k)
+    loops = {tuple(places) for places in passes.values() if len(places) >= FEWEST}
     live = _crossing(list(last_use.items()), len(order))
     looping = _crossing([(places[0], places[-1]) for places in loops], len(order))
     cuts = [k for k in range(1, len(order)) if not looping[k]]

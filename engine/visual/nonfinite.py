@@ -7,10 +7,11 @@ from math import isfinite
 from operator import attrgetter
 
 from engine import ops
+from engine.derivatives.sweep import edges
+from engine.joint import OUTPUT, Joint
 from engine.op import Op
 from engine.value import Value
 from engine.visual.graph import Graph, kind
-from engine.visual.steps import contributions
 from engine.visual.text import figure, in_terminal
 
 MOST_LABELS = 4
@@ -97,7 +98,7 @@ def _leaf_story(graph: Graph, leaf: Value) -> str:
 
 
 def _first_backward(graph: Graph) -> NonFinite | None:
-    for node, position, upstream, share, total in contributions(graph):
+    for node, position, upstream, share, total in edges(graph.root):
         if not isfinite(total):
             parent = node.parents[position]
             if kind(parent) != "constant" and parent not in graph.hubs:
@@ -136,7 +137,7 @@ def _backward(
 
 def _computation(graph: Graph, node: Value) -> str:
     forms = graph.name(node), graph.expression(node), graph.expression(node, numbers=True)
-    op = node.parents[0].op if node.parents[0] in graph.hubs else node.op
+    op = node.parents[0].op if node.op is OUTPUT else node.op
     return f"{op}: {' = '.join(dict.fromkeys(forms))}"
 
 
@@ -153,7 +154,9 @@ def _report(
         if names:
             story += f"\nIt {verb} {', '.join(names)}."
     own = [graph.name(node)] if node.label else []
-    made = node.parents[0] if node.parents and node.parents[0] in graph.hubs else node
+    made = node.parents[0] if node.op is OUTPUT else node
+    if isinstance(made.op, Joint):
+        story += "\nThat call is one node. If it is compiled, run it without jit to look inside."
     inputs = () if made.op is None else tuple(made._saved[1:])
     return NonFinite(phase, node, made.op, inputs, value, parent, (*before, *own, *after), story)
 

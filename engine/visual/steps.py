@@ -1,26 +1,13 @@
 """The backward pass taken one edge at a time, into totals of its own."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from engine.sweep import shares
+from engine.derivatives.sweep import edges
 from engine.value import Value
 from engine.visual.formulas import operand
 from engine.visual.graph import Graph
 from engine.visual.text import figure, in_terminal
-
-
-def contributions(graph: Graph) -> Iterator[tuple[Value, int, float, float, float]]:
-    """Yield (node, position of a parent, upstream, contribution, total) in `backward`'s order."""
-    totals = {graph.root: 1.0}
-    for node in reversed(graph.results):
-        if node in totals:
-            upstream, parents = totals[node], node.parents
-            for position, share, _ in shares(node, upstream):
-                parent = parents[position]
-                totals[parent] = total = totals.get(parent, 0.0) + share
-                yield node, position, upstream, share, total
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -31,7 +18,7 @@ class Step:
     parent: Value
     position: int  # of the parent among the node's parents
     upstream: float  # the node's gradient
-    local: float | None  # None beside a compiled call with several outputs
+    local: float | None  # None beside a call with several outputs
     contribution: float
     total: float  # the parent's gradient so far, from this pass alone
     waiting: int  # how many contributions the parent has still to get
@@ -64,7 +51,7 @@ def steps_of(graph: Graph) -> list[Step]:
     steps: list[Step] = []
     slopes: dict[int, float | None] = {}
     parents: tuple[Value, ...] = ()
-    for node, position, upstream, share, total in contributions(graph):
+    for node, position, upstream, share, total in edges(graph.root):
         if not steps or steps[-1].node is not node:
             slopes, parents = graph.slopes(node), node.parents
         numbers = float(upstream), slopes.get(position, 0.0), float(share), float(total)

@@ -3,40 +3,49 @@
 from __future__ import annotations
 
 import array
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from functools import partial
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
+from functools import lru_cache
 from keyword import iskeyword
 from types import CellType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.leaves import Leaves
+from engine.arrays.leaves import Leaves
 from engine.value import Value
-from engine.watching.facts import (
+from engine.watching.facts import Fact, all_of
+from engine.watching.likeness import (
     ABSENT,
     FIELDS,
     SCALARS,
-    Fact,
-    compile_checker,
-    first_broken,
+    copied,
     from_class,
     inside,
-    recheck_leaves,
+    same,
+    same_rows,
     stored,
 )
+from engine.watching.watched import Unwatched as Unwatched
 
 CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
 
-_SHORT = 8  # a list up to this long is tested entry by entry
+_SHORT = 8  # up to this many entries are tested one by one
+_FEW = 4  # and up to this many absent names
 _COPIED = 2048  # bytes up to which copying an array beats asking for its buffer
+_NUMBERS = (float, int, np.number, np.bool_)
 _STRICT = (object.__eq__, str.__eq__)  # with these, what is equal will do
 _PLAIN_LOOKUPS = [kind.__getattribute__ for kind in (object, ModuleType, list, dict)]
+_ROW, _LEAVES = "identical({0}, {1})", "identical({0}, [*{1}])"  # the checker gathers these
 
 
-class Unwatched:
-    """A base for caches. What they hold can change no result, so `jit` does not look inside."""
+class Place(NamedTuple):
+    """An attribute or an item and what it held. The key of a cell, or of all contents, is None."""
+
+    owner: Any
+    key: Any
+    old: Any
 
 
 class Watch:
@@ -54,185 +63,248 @@ class Watch:
     """
 
     def __init__(self) -> None:
-        self._facts: dict[Hashable, Fact] = {}
-        self._leaves: dict[int, Fact] = {}
+        self._places: dict[Hashable, tuple[Place, Fact]] = {}
+        self._readings: dict[Hashable, Fact] = {}
+        # These become facts only when asked for, as some of their keys may be forgotten by then.
+        self._dicts: dict[int, tuple[Any, dict[Any, Any], str]] = {}
+        self._names: dict[int, tuple[Any, list[str], str]] = {}
+        self._absent: list[tuple[Any, Set[Any], str, str]] = []
+        self._forgotten: defaultdict[int, set[Any]] = defaultdict(set)
         self._edits = Leaves.edits[0]
 
     def attribute(self, owner: Any, name: str, what: str = "an attribute") -> Any:
         """Watch and return what `owner` itself stores as `name`, or ABSENT. No property is run."""
-        if isinstance(owner, type):
-            return self._item(vars(owner), name, what, id(owner))
-        found, kind = stored(owner, name), type(owner)
-        inherited = from_class(kind, name)
-        direct = isinstance(inherited, FIELDS) or (
-            not hasattr(type(inherited), "__set__")
-            and from_class(kind, "__getattribute__") in _PLAIN_LOOKUPS
-        )
-        if found is ABSENT and not isinstance(inherited, FIELDS) and hasattr(owner, "__dict__"):
-            self._note((id(owner), ".", name), what, "{1} not in {0}.__dict__", owner, name)
-        elif found is not ABSENT and direct and _can_spell(name):
-            self._keep((id(owner), ".", name), what, "{1}." + name, found, owner)
+        place = Place(owner, name, found := stored(owner, name))
+        if issubclass(type(owner), type):
+            self._keep(".", place, _item(vars(owner), name, found, what))
+        elif found is not ABSENT and _is_direct(type(owner), name):  # type: ignore[arg-type]
+            self._keep(".", place, _is(found, "{1}." + name, what, owner))
         else:
-            self._keep((id(owner), ".", name), what, "stored({1}, {2})", found, owner, name)
+            self._keep(".", place, _is(found, "stored({1}, {2})", what, owner, name))
         return found
-
-    def kind(self, owner: Any, what: str = "an object") -> None:
-        """Watch which class `owner` has."""
-        self._keep((id(owner), "type"), f"the class of {what}", "type({1})", type(owner), owner)
-
-    def names(self, owner: Any, what: str = "an object", ignoring: Set[str] = frozenset()) -> None:
-        """Watch which attributes `owner` has in its `__dict__`, and in which order."""
-        exact = "{0} == [name for name in {1}.__dict__ if name not in {2}]"
-        names = [name for name in vars(owner) if name not in ignoring]
-        key, what = (id(owner), "names", len(ignoring)), f"the set of attributes of {what}"
-        quick = "{0} == [*{1}.__dict__] or " + exact
-        self._note(key, what, exact, names, owner, ignoring, quick=quick)
 
     def item(self, mapping: Mapping[Any, Any], key: Any, what: str = "an item") -> Any:
         """Watch and return `mapping[key]`, or ABSENT."""
-        return self._item(mapping, key, what, id(mapping))
+        found = mapping.get(key, ABSENT)
+        self._keep("[]", Place(mapping, key, found), _item(mapping, key, found, what))
+        return found
 
     def cell(self, cell: CellType, what: str = "a variable") -> Any:
         """Watch and return a closure's variable, or ABSENT."""
         found = inside(cell)
         source = "inside({1})" if found is ABSENT else "{1}.cell_contents"
-        self._keep(id(cell), what, source, found, cell)
+        self._keep("*", Place(cell, None, found), _is(found, source, what, cell))
         return found
 
+    def kind(self, owner: Any, what: str = "an object") -> None:
+        """Watch which class `owner` has."""
+        fact = _is(type(owner), "type({1})", f"the class of {what}", owner)
+        self._keep(".", Place(owner, "__class__", type(owner)), fact)
+
+    def names(self, owner: Any, what: str = "an object", ignoring: Set[str] = frozenset()) -> None:
+        """Watch which attributes `owner` has in its `__dict__`, and in which order."""
+        self._names.setdefault(id(owner), (owner, [*vars(owner)], f"the attributes of {what}"))
+        if ignoring:
+            self._forgotten[id(owner)] |= ignoring
+
+    def lacks(self, owner: Any, names: Set[str], what: str = "an object") -> None:
+        """Watch that `owner` gains none of these attributes, or a plain dict none of these keys."""
+        holder = owner if type(owner) is dict else vars(owner)
+        if missing := {name for name in names if name not in holder}:
+            self._absent.append((owner, missing, "" if holder is owner else ".__dict__", what))
+
     def reading(self, read: Callable[[], Any], what: str = "a reading") -> Any:
-        """Watch and return the result of `read()`."""
+        """Watch and return `read()`. Lists, tuples, dicts and arrays count for what they hold."""
         found = read()
-        self._keep((id(read), "()"), what, "{1}()", found, read)
+        fact = Fact(what, "(x := {1}()) is {0} or alike({0}, x)", (copied(found), read))
+        self._readings.setdefault(id(read), fact)
         return found
 
     def contents(self, container: Any, what: str = "a container") -> Iterable[tuple[Any, Any]]:
         """Watch all that a container holds. Return the (key, entry) pairs still worth a look.
 
-        Nested lists of nothing but Values are watched to the bottom. In a long list of numbers,
-        the checker takes an equal number of another type for no change.
+        In a long list of numbers, the checker takes an equal one of another type for no change.
         """
-        if isinstance(container, Leaves):
-            operands = (list(container), container)
-            fact = Fact(what, operands, "identical({0}, {1})", "{0} == {1}")
-            self._leaves.setdefault(id(container), fact)
-            return ()
-        if isinstance(container, np.ndarray):
-            return self._array(container, what)
-        if isinstance(container, (bytearray, array.array)):
-            self._note(id(container), what, "{0} == bytes({1})", bytes(container), container)
-            return ()
+        saved: Any
         if isinstance(container, dict):
-            keys, entries = list(container), list(dict.values(container))
-            values = "[*{1}.values()]" if type(container) is dict else "[*dict.values({1})]"
-            pairs = [("key", key) for key in keys] * self._row(container, "[*{1}]", keys, what)
-            if self._row(container, values, entries, what):
-                pairs += dict.items(container)
-            return pairs
-        for base in (list, set, deque):
-            if isinstance(container, base):
-                entries = list(vars(base)["__iter__"](container))
-                view = "{1}" if type(container) is list else f"[*{base.__name__}.__iter__({{1}})]"
-                return enumerate(entries) if self._row(container, view, entries, what) else ()
-        raise TypeError(f"cannot watch the contents of a {type(container).__name__}")
+            saved = dict(dict.items(container))
+            saved = {key: saved[key] for key in container if key in saved}  # in its own order
+            self._dicts.setdefault(id(container), (container, saved, what))
+            keys = [("key", key) for key in saved] if _leads_on(saved) else []
+            return [*keys, *saved.items()] if _leads_on(saved.values()) else keys
+        entries: Any = ()
+        if isinstance(container, np.ndarray):
+            saved, fact = _array(container, what)
+            entries = saved.ravel().tolist() if saved.dtype == object else ()
+        elif isinstance(container, (bytearray, array.array)):
+            saved = container[:]
+            fact = Fact(what, "{0} == bytes({1})", (bytes(saved), container))
+        elif isinstance(container, Leaves):
+            fact = Fact(what, _LEAVES, (saved := list(container), container))
+        elif bases := [base for base in (list, set, deque) if isinstance(container, base)]:
+            saved = entries = list(vars(bases[0])["__iter__"](container))
+            view = "{1}" if type(container) is list else f"[*{bases[0].__name__}.__iter__({{1}})]"
+            fact = _row(saved, view, what, container)
+        else:
+            raise TypeError(f"cannot watch the contents of a {type(container).__name__}")
+        self._keep("*", Place(container, None, saved), fact)
+        return enumerate(entries) if _leads_on(entries) else ()
+
+    def forget(self, owner: Any, key: Any = None) -> None:
+        """Stop watching an attribute or an item; with no key, a cell or a container's contents."""
+        for way in (".", "[]", "*"):
+            self._places.pop((id(owner), way, key), None)
+        self._forgotten[id(owner)].add(key)
+        if key is None and None not in self._dicts.get(id(owner), (None, ()))[1]:
+            self._dicts.pop(id(owner), None)
 
     def checker(self) -> Callable[[], bool]:
         """Return a fast function that says whether all that is recorded so far still holds."""
-        facts = list(self._facts.values())
-        if self._leaves:
-            seen = [self._edits]
-            again = partial(recheck_leaves, list(self._leaves.values()), seen)
-            test = "{0}[0] == {1}[0] or {2}()"
-            facts.append(Fact("", (Leaves.edits, seen, again), test, test))
-        return compile_checker(facts)
+        facts: list[Fact] = []
+        rows: dict[str, list[Any]] = {_ROW: [], _LEAVES: []}
+        for fact in self._facts():
+            if fact.test in rows:
+                rows[fact.test].append(fact.operands)
+            else:
+                facts.append(fact)
+        if rows[_ROW]:
+            facts.append(Fact("", "same_rows({0}, {1})", _columns(rows[_ROW])))
+        if rows[_LEAVES]:
+            operands = Leaves.edits, [self._edits], _others_edited, *_columns(rows[_LEAVES])
+            facts.append(Fact("", "{0} == {1} or {2}({1}, {3}, {4})", operands))
+        return all_of(facts)
 
     def change(self) -> str | None:
         """Describe the first change, or return None if there is none."""
-        fact = first_broken([*self._facts.values(), *self._leaves.values()])
-        return f"{fact.what} changed" if fact else None
+        return next((f"{fact.what} changed" for fact in self._facts() if not fact.holds()), None)
 
-    def _note(self, key: Hashable, what: str, test: str, *operands: Any, quick: str = "") -> None:
-        if key not in self._facts:
-            self._facts[key] = Fact(what, operands, test, quick or test)
+    def changes(self) -> list[Place]:
+        """List the places that no longer hold what they did."""
+        found = [place for place, fact in self._places.values() if not fact.holds()]
+        for mapping, saved, _ in self._dicts.values():
+            for key in {**saved, **dict.fromkeys(mapping)}:
+                if not same(old := saved.get(key, ABSENT), dict.get(mapping, key, ABSENT)):
+                    found.append(Place(mapping, key, old))
+        for owner, names, _ in self._names.values():
+            found += [Place(owner, name, ABSENT) for name in vars(owner) if name not in names]
+        for owner, missing, view, _ in self._absent:
+            holder = vars(owner) if view else owner
+            found += [Place(owner, name, ABSENT) for name in missing if name in holder]
+        places = {(id(place.owner), place.key): place for place in found}
+        return [x for x in places.values() if x.key not in self._forgotten.get(id(x.owner), ())]
 
-    def _keep(self, key: Hashable, what: str, source: str, found: Any, *operands: Any) -> None:
-        test = source + " is {0}"
-        if found is not ABSENT and isinstance(found, SCALARS):
-            test += f" or same({{0}}, {source})"
-        self._note(key, what, test, found, *operands)
+    def _keep(self, way: str, place: Place, fact: Fact) -> None:
+        self._places.setdefault((id(place.owner), way, place.key), (place, fact))
 
-    def _item(self, mapping: Mapping[Any, Any], key: Any, what: str, owner: int) -> Any:
-        if key not in mapping:
-            self._note((owner, "[]", key), what, "{1} not in {0}", mapping, key)
-            return ABSENT
-        # Indexing a defaultdict would put back a key that has gone.
-        source = "{1}.get({2}, ABSENT)" if hasattr(mapping, "__missing__") else "{1}[{2}]"
-        found = mapping[key]
-        self._keep((owner, "[]", key), what, source, found, mapping, key)
-        return found
-
-    def _row(self, container: Any, view: str, entries: list[Any], what: str) -> bool:
-        """Watch the list `view` of a container. Say whether its entries need watching too.
-
-        Comparing two lists is by far the quickest test, as it skips entries that are identical.
-        """
-        key, kinds = (id(container), view), set(map(type, entries))
-        equal = "{0} == " + view
-        if (table := _table(entries, kinds)) is not None:
-            self._note(key, what, f"same_table({{0}}, {view})", table, container, quick=equal)
-            return False
-        exact = f"identical({{0}}, {view})"
-        numbers = {kind for kind in kinds if issubclass(kind, (float, int, np.number))}
-        strict = all(from_class(kind, "__eq__") in _STRICT for kind in kinds - numbers)
-        if strict and not numbers:
-            self._note(key, what, exact, entries, container, quick=equal)
-        elif view == "{1}" and len(entries) <= _SHORT:
-            tests = "".join(f" and {{1}}[{k}] is {{0}}[{k}]" for k in range(len(entries)))
-            quick = f"len({{1}}) == {len(entries)}{tests} or {exact}"
-            self._note(key, what, exact, entries, container, quick=quick)
-        elif view == "{1}" and strict:
-            zeros = [k for k, x in enumerate(entries) if x == 0]  # equal, whatever their signs
-            quick = equal + " and identical({2}, [*map({1}.__getitem__, {3})])" * bool(zeros)
-            saved = [entries[k] for k in zeros]
-            self._note(key, what, exact, entries, container, saved, zeros, quick=quick)
-        else:
-            self._note(key, what, exact, entries, container)
-        return not all(issubclass(kind, (float, int, str, np.number)) for kind in kinds)
-
-    def _array(self, live: Any, what: str) -> Iterable[tuple[Any, Any]]:
-        plain = np.asarray(live)
-        view = "{1}" if plain is live else "asarray({1})"
-        if plain.flags.f_contiguous and not plain.flags.c_contiguous:
-            plain, view = plain.T, view + ".T"
-        saved: Any = plain.tobytes()
-        if plain.nbytes > _COPIED and plain.flags.c_contiguous and plain.dtype.kind in "biufcO":
-            saved = bytearray(saved)  # compares itself with any buffer, without a copy
-        else:
-            view += ".tobytes()"
-        # An object array's bytes are addresses, which mean something only while the objects live.
-        held = plain.copy() if plain.dtype.hasobject else None
-        test = f"{{1}}.shape == {{2}} and {{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
-        self._note(id(live), what, test, saved, live, live.shape, live.dtype, held)
-        if plain.dtype != object or _only_values(set(map(type, plain.flat))):
-            return ()
-        return enumerate(np.asarray(live).flat)
+    def _facts(self) -> Iterator[Fact]:
+        yield from (fact for _, fact in self._places.values())
+        for mapping, saved, what in self._dicts.values():
+            forgotten = self._forgotten.get(id(mapping), set())
+            yield _keys(saved, "{1}", what, mapping, forgotten)
+            if type(mapping) is dict and len(saved) <= _SHORT:
+                yield from (_item(mapping, k, saved[k], what) for k in saved if k not in forgotten)
+            elif forgotten:
+                kept = [x for key, x in saved.items() if key not in forgotten]
+                view = "[x for k, x in dict.items({1}) if k not in {2}]"
+                yield _row(kept, view, what, mapping, forgotten)
+            else:
+                view = "[*{1}.values()]" if type(mapping) is dict else "[*map(*{2})]"
+                entries = (dict.get, [mapping] * len(saved), [*saved])
+                yield _row([*saved.values()], view, what, mapping, entries)
+        for owner, names, what in self._names.values():
+            yield _keys(names, "{1}.__dict__", what, owner, self._forgotten.get(id(owner), set()))
+        for owner, missing, view, what in self._absent:
+            left = missing - self._forgotten.get(id(owner), set())
+            if view and not isinstance(owner, threading.local):  # which has one for each thread
+                owner, view = vars(owner), ""
+            if len(left) > _FEW:
+                yield Fact(what, f"{{0}}{view}.keys().isdisjoint({{1}})", (owner, left))
+            elif left:
+                tests = (f"{{{k + 1}}} not in {{0}}{view}" for k in range(len(left)))
+                yield Fact(what, " and ".join(tests), (owner, *left))
+        yield from self._readings.values()
 
 
-def _can_spell(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not iskeyword(name)
+@lru_cache(maxsize=4096)
+def _is_direct(kind: type, name: str) -> bool:
+    """Say whether `instance.name`, the quickest way to read it, would run no code."""
+    inherited = from_class(kind, name)
+    plain = from_class(kind, "__getattribute__") in _PLAIN_LOOKUPS
+    direct = isinstance(inherited, FIELDS) or (plain and not hasattr(type(inherited), "__set__"))
+    return direct and name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
-def _only_values(kinds: Iterable[type]) -> bool:
-    return all(issubclass(kind, Value) for kind in kinds)
+def _is(found: Any, source: str, what: str, *operands: Any) -> Fact:
+    equal = f" or same({{0}}, {source})" if issubclass(type(found), SCALARS) else ""
+    return Fact(what, f"{source} is {{0}}{equal}", (found, *operands))
 
 
-def _table(entries: list[Any], kinds: set[type], depth: int = 3) -> list[Any] | None:
-    """Copy nested lists of Values. Return None if they hold anything else, or nest too deep."""
-    if not _only_values(kinds - {list}) or (list in kinds and not depth):
-        return None
-    copy = list(entries)
-    for k, entry in enumerate(copy if list in kinds else ()):
-        if type(entry) is list:
-            copy[k] = _table(entry, set(map(type, entry)), depth - 1)
-            if copy[k] is None:
-                return None
-    return copy
+def _item(mapping: Mapping[Any, Any], key: Any, found: Any, what: str) -> Fact:
+    if found is ABSENT:
+        return Fact(what, "{1} not in {0}", (mapping, key))
+    # Indexing a defaultdict would put back a key that has gone.
+    source = "{1}.get({2}, ABSENT)" if hasattr(mapping, "__missing__") else "{1}[{2}]"
+    return _is(found, source, what, mapping, key)
+
+
+def _keys(saved: Iterable[Any], source: str, what: str, owner: Any, forgotten: set[Any]) -> Fact:
+    view = f"[k for k in {source} if k not in {{2}}]" if forgotten else f"[*{source}]"
+    return _row([key for key in saved if key not in forgotten], view, what, owner, forgotten)
+
+
+def _row(saved: list[Any], view: str, what: str, *operands: Any) -> Fact:
+    """State that the list `view` has the entries of `saved`, by the quickest test that can tell."""
+    kinds = set(map(type, saved))
+    loose = {kind for kind in kinds if from_class(kind, "__eq__") not in _STRICT}
+    numbers = {kind for kind in loose if issubclass(kind, _NUMBERS)}
+    comparable = all(issubclass(kind, Value) for kind in loose - numbers)
+    test = f"identical({{0}}, (x := {view}))"
+    if not loose:
+        test = "{0} == " + view
+    elif view == "{1}" and comparable and not numbers:
+        test = _ROW
+    elif view == "{1}" and len(saved) <= _SHORT:
+        each = "".join(f" and {{1}}[{k}] is {{0}}[{k}]" for k in range(len(saved)))
+        test = f"len({{1}}) == {len(saved)}{each} or {test}"
+    elif comparable and len(saved) > _SHORT:
+        zeros = [k for k, x in enumerate(saved) if type(x) in numbers and x == 0]  # have signs
+        count, operands = len(operands), (*operands, [saved[k] for k in zeros], zeros)
+        signs = f"identical({{{count + 1}}}, [*map(x.__getitem__, {{{count + 2}}})])"
+        test = f"same_rows([{{0}}], [x := {view}]) and {signs}"
+    return Fact(what, test, (saved, *operands))
+
+
+def _array(live: Any, what: str) -> tuple[Any, Fact]:
+    """Copy an array, and state that it has the same bytes. An object array's are addresses."""
+    plain = np.asarray(live)
+    view = "{1}" if plain is live else "asarray({1})"
+    flipped = plain.flags.f_contiguous and not plain.flags.c_contiguous
+    if flipped:
+        plain, view = plain.T, view + ".T"
+    # A bytearray compares itself with any buffer, without a copy.
+    large = plain.nbytes > _COPIED and plain.flags.c_contiguous and plain.dtype.kind in "biufcO"
+    memory = bytearray(plain.data) if large else plain.tobytes()
+    if plain.dtype.kind in "biufc":
+        saved = np.frombuffer(memory, plain.dtype).reshape(plain.shape)
+    else:
+        saved = plain.copy()  # which keeps objects alive, so that no other takes their address
+    view += "" if large else ".tobytes()"
+    test = f"{{1}}.shape == {{2}} and {{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
+    fact = Fact(what, test, (memory, live, live.shape, live.dtype, saved))
+    return saved.T if flipped else saved, fact
+
+
+def _leads_on(entries: Iterable[Any]) -> bool:
+    return not all(issubclass(kind, (*_NUMBERS, str, Value)) for kind in set(map(type, entries)))
+
+
+def _columns(pairs: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
+    return [old for old, _ in pairs], [new for _, new in pairs]
+
+
+def _others_edited(seen: list[int], old: list[Any], new: list[Any]) -> bool:
+    """Some Leaves were edited. If these were not, accept the new count of edits."""
+    edits = Leaves.edits[0]
+    if intact := same_rows(old, new):
+        seen[0] = edits
+    return intact

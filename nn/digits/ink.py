@@ -93,7 +93,7 @@ def _painted_over(grey: Array, radius: int, beyond: Any) -> Array:
     return np.asarray(closed[2 * radius : -2 * radius, 2 * radius : -2 * radius])
 
 
-def _darkness(grey: Array, paper: Array) -> Array:
+def _darkness(grey: Array, paper: Array | float) -> Array:
     """Return the share of the light that is missing, less what the paper's grain explains."""
     missing = (paper - grey) / (paper + 0.25)
     low, usual = np.quantile(missing, [0.05, 0.25])

@@ -1,11 +1,13 @@
 import os
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+import engine
 import nn
 from demos import digits
 
@@ -95,3 +97,19 @@ def test_what_cannot_be_used_gets_a_message_with_the_cause(run, capsys, argument
         run(*arguments.split())
     assert cause in capsys.readouterr().err
     assert not Path("out/digits.safetensors").exists()
+
+
+def test_the_convolutional_network_learns_and_then_reads_a_picture(run):
+    assert accuracy(run("--conv", "--epochs", 4)) > 94
+    photo = Image.new("L", (400, 300), "white")
+    ImageDraw.Draw(photo).line([(150, 75), (240, 75), (185, 225)], "black", width=8)
+    photo.save("seven.png")
+    assert "reads as 7" in run("--image", "seven.png")
+
+
+def test_shifts_are_whole_pixels_up_to_the_limit_and_only_in_training():
+    shift, dot = digits.Shift(2, np.random.default_rng(0)), np.zeros((400, 1, 28, 28))
+    dot[:, 0, 10, 20] = 1
+    _, _, down, across = np.nonzero(engine.jit(shift).map(dot))
+    assert set(zip(down - 10, across - 20, strict=True)) == set(product(range(-2, 3), repeat=2))
+    assert np.array_equal(nn.predict(shift, dot), dot)

@@ -5,12 +5,12 @@ import pytest
 
 from engine import (
     Value,
+    arctan2,
     dot,
     floats,
     grad,
     hessian,
     logsumexp,
-    maximum,
     primitive,
     softmax,
     take,
@@ -99,8 +99,8 @@ def test_a_malformed_primitive_is_named():
 
 @pytest.mark.parametrize("x", [1.0, Value(1), [Value(1), Value(2)]])
 def test_an_op_given_too_few_inputs_names_those_it_takes(x):
-    with pytest.raises(TypeError, match=r"inputs of maximum are \(x, y\): got 1"):
-        maximum(x)
+    with pytest.raises(TypeError, match=r"inputs of arctan2 are \(y, x\): got 1"):
+        arctan2(x)
 
 
 def test_a_rule_that_leaves_out_an_argument_is_told_what_it_gets():

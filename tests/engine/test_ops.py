@@ -5,28 +5,35 @@ import pickle
 import numpy as np
 import pytest
 
-from engine import Value, grad, hessian, values
+from engine import Value, floats, grad, hessian, values
 from engine.op import BUILT_IN
 
 A, B, C = 0.3, 0.8, -0.6
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.5, 1e-320, 1e308, -1e308, math.inf, -math.inf, math.nan]
 # For each op: the leading and trailing inputs that cannot vary, around points for the others.
 POINTS = {
-    **dict.fromkeys(["log", "sqrt"], (((), (A,), ()), ((), (7.0,), ()))),
+    **dict.fromkeys(["log", "log2", "log10", "sqrt"], (((), (A,), ()), ((), (7.0,), ()))),
+    "arccosh": [((), (1.4,), ())],
     "pow": [((), (A, C), ()), ((), (2.0, 3.0), ())],
     "power": [((), (A,), (-1.5,)), *(((), (C,), (n,)) for n in (0.0, 1.0, 2.0, 3.0))],
     "where": [((condition,), (A, B), ()) for condition in (0.0, 1.0)],
     "take": [((index,), (A, B, C), ()) for index in (0.0, 2.0)],
-    **dict.fromkeys(["dot", "logsumexp", "peak"], (((), (A, B, C, 1.1), ()),)),
+    **dict.fromkeys(
+        ["dot", "logsumexp", "peak", "largest", "smallest"], (((), (A, B, C, 1.1), ()),)
+    ),
 }
 PAIRS = {"add", "sub", "mul", "div", "arctan2", "hypot", "maximum", "minimum"}
 PAIRS |= {"less", "at_most", "equal", "unequal", "and", "or"}
+PAIRS |= {"fmod", "mod", "floor_divide", "copysign", "nextafter"}
 STOPS_THE_GRADIENT = {"detach", "peak"}
 each_op = pytest.mark.parametrize("name", BUILT_IN)
 
 
 def cases(name):
     """Yield the op as a function of a vector, and a point at which it is smooth."""
+    if name == "like":  # its two inputs are the same number
+        yield lambda x: BUILT_IN[name](x[0], x[0]), np.array([A])
+        return
     usual = [(A, B), (B, C)] if name in PAIRS else [(A,), (C,)]
     for before, point, after in POINTS.get(name, [((), point, ()) for point in usual]):
         yield lambda x, a=before, b=after: BUILT_IN[name](*a, *x, *b), np.array(point)
@@ -60,7 +67,7 @@ def test_second_derivatives_match_central_differences(name):
 
 @each_op
 def test_special_numbers_give_floats_and_never_an_exception(name):
-    arity = {"where": 3, "take": 2}.get(name) or min(len(next(cases(name))[1]), 2)
+    arity = {"where": 3, "take": 2, "like": 2}.get(name) or min(len(next(cases(name))[1]), 2)
     for inputs in itertools.product(SPECIAL, repeat=2 if name == "power" else arity):
         f = (lambda x: BUILT_IN[name](1, *x)) if name == "take" else lambda x: BUILT_IN[name](*x)
         x = values(inputs)
@@ -68,8 +75,8 @@ def test_special_numbers_give_floats_and_never_an_exception(name):
         y.backward()
         assert type(y.data) is float
         if arity < 3:
-            np.testing.assert_equal(grad(f)(inputs) + 0.0, [leaf.grad for leaf in x])
-            assert hessian(f)(inputs).dtype == float
+            np.testing.assert_equal(grad(f)(list(inputs)) + 0.0, [leaf.grad for leaf in x])
+            assert hessian(f)(list(inputs)).dtype == float
 
 
 @pytest.mark.parametrize(
@@ -80,7 +87,14 @@ def test_results_are_numpys(name):
     inputs = np.array(list(itertools.product(SPECIAL, repeat=reference.nin))).T.copy()
     with np.errstate(all="ignore"):
         expected = reference(*inputs)
-    np.testing.assert_allclose(BUILT_IN[name](*inputs), expected, rtol=1e-14)
+    for given in (inputs, values(inputs)):
+        np.testing.assert_allclose(floats(BUILT_IN[name](*given)), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["relu", "sigmoid", "softplus"])
+def test_an_array_of_floats_gives_what_each_float_gives(name):
+    op = BUILT_IN[name]
+    np.testing.assert_allclose(op(SPECIAL), [op(x) for x in SPECIAL], rtol=1e-15)
 
 
 def test_ops_apply_to_numbers_and_to_arrays_element_by_element():

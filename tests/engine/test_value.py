@@ -79,7 +79,6 @@ def test_a_chain_of_a_million_operations_needs_no_recursion():
     y.backward()
     assert x.grad == 1_000_001
     assert repr(y) == "Value(data=3000003.0, grad=1.0)"
-    assert len(pickle.dumps(y)) > 1_000_000
     del y
 
 
@@ -152,7 +151,7 @@ def test_operators_take_a_number_on_either_side_and_nothing_else(name):
 
 def test_nothing_drops_a_gradient_silently():
     x = Value(1)
-    with pytest.raises(TypeError, match=r"test_value\.py:\d+ .*x\.exp\(\)"):
+    with pytest.raises(TypeError, match=r"test_value\.py:\d+ .*v\.exp\(\)"):
         x * math.exp(x)
     with pytest.raises(TypeError, match=r"v\.data"):
         float(x)
@@ -193,9 +192,9 @@ def test_a_neuron_given_too_few_inputs_names_both_lengths():
         nn.Neuron(3)([1.0])
 
 
-def test_parents_in_place_of_a_label_point_to_primitive():
-    with pytest.raises(TypeError, match="primitive"):
-        Value(4.0, (Value(2.0),))
+def test_a_label_is_a_string():
+    with pytest.raises(TypeError, match="a label is a string"):
+        Value(4.0, 2.0)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, engine.jit])

@@ -71,18 +71,11 @@ class Line(nn.Module):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    """A list that grows whenever a function is traced or a plan is made from a trace."""
-    from engine.compiler.traces import Trace
+    """A list that grows whenever a pass of the compiler runs."""
+    from engine.compiler import pipeline
 
     made = []
-    for name in ("__init__", "timed"):
-        original = getattr(Trace, name)
-
-        def noting(*args, original=original, name=name):
-            made.append(name)
-            return original(*args)
-
-        monkeypatch.setattr(Trace, name, noting)
+    monkeypatch.setattr(pipeline, "observers", [lambda name, program: made.append(name)])
     return made
 
 
@@ -391,6 +384,7 @@ def test_ctrl_c_keeps_the_weights_of_a_whole_step():
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 fit(model, *data, None, optimizer, 10_000, 1)
             (steps,) = set(model.parameters().data)
+            model.parameters().grad = 0
             optimizer.step()
             assert set(model.parameters().data) == {steps + 1}
     finally:

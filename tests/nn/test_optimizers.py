@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nn
-from engine import TraceError, Value, values
+from engine import Value, values
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(20, 2)), RNG.normal(size=20)
@@ -41,19 +41,17 @@ def test_only_the_given_leaves_are_stepped_and_cleared_and_each_once():
     assert [(x.data, x.grad) for x in w] == [(0, 1), (-1, 0), (0, 1), (-1, 0), (0, 1)]
 
 
-def test_a_new_rate_traces_nothing_and_a_new_setting_takes_effect():
-    traces = []
-
+def test_a_new_rate_traces_nothing_and_a_new_setting_takes_effect(capsys):
     class Noting(nn.SGD):
         def update(self, *arguments):
-            traces.append(1)
+            print("traced")
             return super().update(*arguments)
 
     w = Value(8.0)
     w.grad, optimizer = 1.0, Noting([w])
     for optimizer.lr in (1, 2, 3):
         optimizer.step()
-    assert (w.data, len(traces)) == (2, 1)
+    assert (w.data, capsys.readouterr().out.count("traced")) == (2, 1)
     optimizer.weight_decay = 0.5
     optimizer.step()
     assert w.data == -4
@@ -69,7 +67,7 @@ def test_a_new_rate_traces_nothing_and_a_new_setting_takes_effect():
         (lambda w: nn.SGD([w], lr=-1), "lr must be"),
         (lambda w: nn.SGD([w], lr=float("nan")), "lr must be"),
         (lambda w: nn.Adam([w], betas=(0.9, 1)), "below 1"),
-        (lambda w: nn.Optimizer([w], 0.1).step(), "must define update"),
+        (lambda w: nn.Optimizer([w], 0.1), "must define update"),
         (lambda w: type("Own", (nn.Optimizer,), {"state": "mean"})([w], 0.1), "tuple of names"),
     ],
 )
@@ -78,13 +76,15 @@ def test_bad_settings_are_named(make, cause):
         make(Value(1.0))
 
 
-def test_a_rule_that_branches_in_python_is_refused():
+def test_a_rule_may_branch_in_python():
     class Sign(nn.Optimizer):
         def update(self, weight, gradient, lr, step):
             return weight - lr if gradient > 0 else weight + lr
 
-    with pytest.raises(TraceError, match="where"):
-        Sign([Value(1.0)], 0.1).step()
+    a, b = Value(1.0), Value(1.0)
+    (a - b).backward()
+    Sign([a, b], 0.25).step()
+    assert (a.data, b.data) == (0.75, 1.25)
 
 
 def train(model, optimizer):

@@ -129,3 +129,34 @@ def test_a_changed_byte_in_a_weight_or_the_state_is_noticed(path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             nn.load(path, into=Model())
+
+
+@pytest.mark.parametrize("extra", [{}, {"scaler": Scaler()}])
+def test_saving_again_follows_every_change_to_the_state(extra, path):
+    model = Model(mean=np.ones(2), gain=1.0, log=[1], **extra)
+    holder = extra.get("scaler", model)
+    changes = [
+        lambda: model.mean.fill(2),
+        lambda: model.log.append(2),
+        lambda: setattr(model, "gain", 2.0),
+        lambda: setattr(holder, "count", 3),
+    ]
+    for change in changes:
+        for step in (model.parameters, model.parameters, change):
+            step()
+            nn.save(model, path)
+    loaded = nn.load(path, into=Model(**{name: Scaler() for name in extra}))
+    assert (loaded.mean.tolist(), loaded.log, loaded.gain) == ([2, 2], [1, 2], 2)
+    assert getattr(loaded, "scaler", loaded).count == 3
+
+
+def test_tied_weights_load_under_either_name_or_both(path):
+    table, head = nn.Embedding(3, 2), nn.Linear(2, 3, bias=False)
+    head.weight, model = table.weight, nn.Module()
+    model.table, model.head = table, head
+    for k, names in enumerate([["table"], ["head"], ["table", "head"]]):
+        save_file({f"{name}.weight": np.full((3, 2), k + 1.0) for name in names}, path)
+        assert nn.load(path, into=model).parameters().data.tolist() == [k + 1] * 6
+    save_file({"table.weight": np.ones((3, 2)), "head.weight": np.zeros((3, 2))}, path)
+    with pytest.raises(ValueError, match=r"head\.weight"):
+        nn.load(path, into=model)

@@ -1,1 +1,1 @@
-"""The passes, from a graph of scalars to scheduled loops: docs/compiler.md follows one through."""
+"""Rewrites of the form, one to a file. `pipeline.py` lists them in order."""

@@ -1,19 +1,22 @@
-"""Fixtures that change where and how compiled code runs."""
+"""Fixtures that change where and how compiled code runs, and the checker after every pass."""
 
 import platform
 import weakref
 
-import numpy as np
 import pytest
 
 import engine
-from engine.compiler import plan
-from engine.compiler.kernels import native
-from engine.compiler.kernels.layout import Layout
-from engine.compiler.passes.program import ALIGNMENT, Given
+from engine.compiler import pipeline
+from engine.compiler.cpu import native, workspace
+from engine.compiler.ir.checker import check
 
 OLDER = {"avx2": ("haswell", "+avx2,+fma"), "x86-64": ("x86-64", "+sse2")}
 _code = {name: weakref.WeakValueDictionary() for name in OLDER}
+
+
+@pytest.fixture(autouse=True)
+def checked(monkeypatch):
+    monkeypatch.setattr(pipeline, "observers", [lambda name, program: check(program)])
 
 
 @pytest.fixture
@@ -38,30 +41,16 @@ def threads(request):
 
 @pytest.fixture
 def fenced(monkeypatch):
-    """Start every result as NaN, and follow each array with a fence that nothing may write to."""
-    allocate, start, workspaces = Layout.allocate, plan.Workspace.__init__, []
-    mark = -(2.0**100)
+    """Start all working memory as NaN, and follow it with a fence that nothing may write to."""
+    room, fences = workspace.room, []
 
-    def allocate_with_fence(layout, count, unit=ALIGNMENT):
-        address = allocate(layout, count, unit)
-        if unit == ALIGNMENT:
-            vars(layout).setdefault("fences", []).append(allocate(layout, ALIGNMENT))
-        return address
+    def with_fence(size):
+        memory = room(size + 256)
+        memory[:] = 0xFF
+        fences.append(memory[size:])
+        return memory[:size]
 
-    def start_with_rubbish(workspace, layout, constants):
-        start(workspace, layout, constants)
-        for statement in layout.stored:
-            if statement.varies or not isinstance(statement, Given):
-                first = layout.address(statement.start)
-                size = statement.size * (layout.tile if statement.varies else 1)
-                workspace.numbers[first : first + size] = np.nan
-        fences = np.array(vars(layout).get("fences", []), int)[:, None] + np.arange(ALIGNMENT)
-        workspace.numbers[fences] = mark
-        workspaces.append((workspace, fences))
-
-    monkeypatch.setattr(Layout, "allocate", allocate_with_fence)
-    monkeypatch.setattr(plan.Workspace, "__init__", start_with_rubbish)
+    monkeypatch.setattr(workspace, "room", with_fence)
     yield
-    assert workspaces
-    for workspace, fences in workspaces:
-        assert (workspace.numbers[fences] == mark).all(), "a kernel wrote past its array"
+    assert fences
+    assert all((fence == 0xFF).all() for fence in fences), "compiled code wrote past its memory"

@@ -106,15 +106,23 @@ def test_several_threads_trace_and_call_one_function():
 
 
 def test_eager_code_in_one_thread_is_untouched_by_a_trace_in_another():
-    w, seen = Value(2), []
+    w, turns = Value(2), threading.Barrier(2, timeout=60)
 
-    def f(x):
-        other = threading.Thread(target=lambda: seen.append((w * 3).data))
-        other.start()
-        other.join()
-        return w * x
+    @engine.watched
+    def let_the_other_run():
+        if not turns.broken:
+            turns.wait(), turns.wait(), turns.abort()
 
-    assert (jit(f)(5).data, seen) == (10, [6])
+    def eager():
+        turns.wait()
+        data = (w * 3).data
+        with contextlib.suppress(threading.BrokenBarrierError):
+            turns.wait()
+        return data
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(eager)
+        assert (jit(lambda x: let_the_other_run() or w * x)(5).data, other.result()) == (10, 6)
 
 
 @pytest.mark.parametrize("used", [False, True])
@@ -130,10 +138,11 @@ def test_cloudpickle_carries_a_compiled_function_with_its_own_weights(used):
     assert pickle.loads(cloudpickle.dumps(jit(engine.hessian(lambda x: x**3))))(2) == 12
 
 
-def test_the_graph_of_a_compiled_call_says_that_it_cannot_be_copied():
+def test_a_copy_of_a_compiled_result_has_its_number_and_says_that_it_has_no_graph():
     y = jit(lambda x: x * 2)(Value(1))
+    assert copy.deepcopy(y).data == pickle.loads(pickle.dumps(y)).data == 2
     with pytest.raises(TypeError, match="detach"):
-        copy.deepcopy(y)
+        copy.deepcopy(y).backward()
     assert copy.deepcopy(y.detach()).data == 2
 
 
@@ -167,7 +176,7 @@ def test_a_walk_through_a_compiled_call_ends_at_the_gradients(outputs, tmp_path)
         assert step.local is None or step.upstream * step.local == step.contribution
     assert ("several" in str(steps)) == (outputs == 2)
     steps.save_as(tmp_path / "walk.html")
-    assert "jit(layer)" in (tmp_path / "walk.html").read_text()
+    assert "jit(layer)" in (tmp_path / "walk.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

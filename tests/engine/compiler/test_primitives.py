@@ -35,20 +35,30 @@ def test_a_rule_may_use_the_result_and_leave_out_an_input():
 
 
 @pytest.mark.parametrize("forward", [math.gamma, lambda x: x if x > 0 else 0, np.cbrt])
-def test_a_forward_that_is_not_made_of_ops_is_refused_by_name(forward):
-    with pytest.raises(TraceError, match=r"test_primitives\.py:\d+ .*'opaque'"):
-        jit(primitive("opaque", forward, lambda g, out, x: g))(1.0)
+def test_a_forward_may_be_plain_python(forward):
+    op = primitive("plain", forward, lambda g, out, x: g)
+    assert jit(op).map([-0.5, 2.5]) == pytest.approx([op(-0.5), op(2.5)], rel=1e-12)
+
+
+def test_a_forward_that_cannot_be_compiled_is_refused():
+    with pytest.raises(TraceError, match=r"test_primitives\.py:\d+ "):
+        jit(primitive("opaque", lambda x: {1.0: 2.0}.get(x, 1.0), lambda g, out, x: g))(1.0)
 
 
 @pytest.mark.parametrize(
     "rule",
-    [
-        lambda g, out, x: g if x > 0 else 0.0,
-        lambda g, out, x: g * math.cos(x),
-        lambda g, out, x: g * np.random.rand(),
-        lambda g, out, x: g * {1.0: 2.0}.get(x, 1.0),
-    ],
-    ids=["branch", "math", "random", "lookup"],
+    [lambda g, out, x: 3 * g if x > 0 else 0.0, lambda g, out, x: g * math.cos(x)],
+    ids=["branch", "math"],
+)
+def test_a_rule_may_be_plain_python(rule):
+    op = primitive("plain", lambda x: x, rule)
+    assert jit(grad(op)).map([-1.0, 2.0]) == pytest.approx([rule(1, x, x) for x in (-1, 2)])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [lambda g, out, x: g * np.random.rand(), lambda g, out, x: g * {1.0: 2.0}.get(x, 1.0)],
+    ids=["random", "lookup"],
 )
 def test_a_rule_that_cannot_be_compiled_is_refused(rule):
     with pytest.raises(TraceError, match=r"test_primitives\.py:\d+ "):
@@ -61,3 +71,9 @@ def test_a_change_to_what_a_rule_reads_takes_effect():
     assert grad(f)(1) == 2
     settings["gain"] = 5
     assert grad(f)(1) == 5
+
+
+def test_a_jacobian_applies_a_rule_that_clips_as_the_plain_one_does():
+    clipped = primitive("clipped", lambda x: x, lambda g, out, x: engine.minimum(g, 1.0))
+    slopes = engine.jacobian(lambda x: np.array([5 * clipped(0.1 * x), x]))
+    assert jit(slopes)(2.0).tolist() == slopes(2.0).tolist() == [0.1, 1]

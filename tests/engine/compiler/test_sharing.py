@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from engine import Leaves, Update, dot, jit, set_threads, values
+from engine import Leaves, dot, jit, values
 
 
 def test_threads_that_call_backward_lose_no_gradient():
@@ -37,15 +37,3 @@ def test_compiling_leaves_the_collector_as_it_was():
     with pytest.raises(ZeroDivisionError):
         jit(lambda x: x + 1 / 0)(1.0)
     assert gc.get_threshold() == before
-
-
-@pytest.mark.parametrize("threads", [2], indirect=True)
-def test_an_update_that_has_run_obeys_a_lower_thread_count(threads, monkeypatch):
-    update = Update(lambda weight, gradient, lr, step: weight - lr, values(np.zeros(60_000)))
-    woken = []
-    monkeypatch.setattr("engine.compiler.kernels.threads.wake", woken.append)
-    update.apply(1.0)
-    set_threads(1)
-    update.apply(1.0)
-    assert woken == [2]
-    assert set(update.leaves.data) == {-2}

@@ -1,4 +1,4 @@
-"""Long, repetitive programs, which are cut into repeats, lined up and pooled."""
+"""Long, repetitive programs, against the same programs run eagerly."""
 
 import os
 import random
@@ -10,7 +10,6 @@ from random_programs import BINARY, UNARY
 from engine import Leaves, floats, jit, sin, sqrt, tanh, value_and_grad, values, where
 
 pytestmark = pytest.mark.usefixtures("fenced")
-# Round numbers are compiled into the code, and the others are passed to it.
 CONSTANTS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.0]
 
 
@@ -105,7 +104,8 @@ def test_results_and_gradients_are_the_eager_ones(kind, seed):
         return np.append(leaves.grad, floats(y))
 
     if seed % 2:
-        close(np.hstack(jit(value_and_grad(f))(X[0])), np.hstack(value_and_grad(f)(X[0])))
+        both = value_and_grad(f)
+        close(floats(np.hstack(jit(both)(X[0]))), floats(np.hstack(both(X[0]))))
         close(gradient_of(sum(jit(f).map(X)[1:])), gradient_of(sum(map(f, X[1:]))))
     else:
         close(gradient_of(jit(f)(X[0])), gradient_of(f(X[0])))

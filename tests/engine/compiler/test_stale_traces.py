@@ -1,13 +1,14 @@
 """A compiled function gives the eager answer or refuses. It never gives an old or a wrong one."""
 
+import linecache
+
 import numpy as np
 import pytest
 
-from engine import TraceError, Value, floats, jit
-from engine.compiler import trace
+from engine import TraceError, floats, jit
 
 PRELUDE = """
-import collections, copy, dataclasses, functools, itertools, pickle, random, time
+import collections, copy, dataclasses, functools, itertools, pathlib, pickle, random, time
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import engine, nn
@@ -48,23 +49,25 @@ EDITS = [
     "f = lambda d: [*d.values()][0]\nx = {'a': 1, 'b': 2} => x = {'b': 2, 'a': 1}",
     "f = lambda g: g(2)\na = 1; x = lambda t: a * t => a = 2",
     "f = lambda p: p[0] - 2 * p[1]\nx = [w, w] => x = [w, Value(1)]",
-    "h = w * w\nf = lambda x: gradient(lambda: h * w * x, Params(w))[w] => w.data = 5",
     "b = Box()\ndef f(x):\n if not hasattr(b, 'w'): b.w = Value(1)\n return b.w * x"
     " => b.w.data = 5",
 ]
 
 
-def load(program):
-    namespace = {"__name__": "__main__"}
+def load(program, source=True):
+    namespace, name = {"__name__": "__main__"}, f"cell {hash(program)} {source}/model.py"
+    if source:
+        linecache.cache[name] = (0, None, (program + "\n").splitlines(keepends=True), name)
     exec(PRELUDE, namespace)
-    exec(compile(program, "model.py", "exec"), namespace)
+    exec(compile(program, name, "exec"), namespace)
     return namespace
 
 
+@pytest.mark.parametrize("source", [True, False])
 @pytest.mark.parametrize("case", EDITS)
-def test_an_edit_takes_effect_at_the_next_call(case):
+def test_an_edit_takes_effect_at_the_next_call(case, source):
     program, edit = case.split(" => ")
-    namespace = load(program)
+    namespace = load(program, source)
     fast = jit(namespace["f"])
     before = floats(fast(namespace["x"]))
     exec(edit, namespace)
@@ -75,99 +78,73 @@ def test_an_edit_takes_effect_at_the_next_call(case):
 
 # A program that defines f, and after "=>" words from its refusal.
 REFUSALS = [
-    "f = lambda x: max(x, 0) => branches",
-    "f = lambda x: x in [1, 2] => branches",
-    "f = lambda x: sorted([x, 1])[0] => branches",
-    "f = lambda x: x if w > 0 else 0 => branches",
-    "f = lambda x: np.argmax(x)\nx = np.ones(3) => branches",
-    "def f(x):\n try: return max(x, 0)\n except Exception: return 0 => branches",
-    "f = lambda x: w.data * x => reads the data",
-    "f = lambda x: w.grad * x => reads the data",
-    "m = nn.Neuron(1)\nf = lambda x: m.parameters().data[0] * x => reads the data",
-    "f = lambda x: copy.copy(w) * x => reads the data",
-    "m = nn.Neuron(1)\nf = lambda x: copy.deepcopy(m)([x]) => reads the data",
+    "f = lambda x: w.grad * x => gradient",
+    "f = lambda x: copy.copy(w) * x => copies",
+    "m = nn.Neuron(1)\nf = lambda x: copy.deepcopy(m)([x]) => copies",
     "f = lambda x: (w * x).backward() => changes the data",
-    "f = lambda x: [1, 2, 3][x] => take",
-    "f = lambda x: np.arange(3)[x] => take",
-    "f = lambda x: np.arange(3)[x]\nx = np.array([0, 1]) => take",
-    "f = lambda x: x[x > 0].sum()\nx = np.ones(3) => where",
-    "f = lambda x: {2: 5.0}.get(x, 1.0) => dict or set",
-    "f = lambda x: 5.0 if x + 1 in {1, 3} else 1.0 => dict or set",
-    "f = lambda x: len(set(x))\nx = [1, 1] => dict or set",
-    "f = lambda x: {x: 1} => dict or set",
-    "f = lambda x: x % 2 => whole number",
-    "f = lambda x: int(x) => index or a count",
-    "f = lambda x: np.isnan(x)\nx = np.ones(3) => NumPy",
-    "f = lambda x: np.nan_to_num(x)\nx = np.ones(3) => nan_to_num",
-    "f = lambda x: np.nan_to_num(x * np.ones(3)) => nan_to_num",
-    "f = lambda x: x if np.isscalar(x) else -x => isscalar",
-    "f = lambda x: np.log10(x) => NumPy",
-    "f = lambda x: np.linalg.solve(x, x[0])\nx = np.eye(2) => NumPy",
-    "f = lambda x: x * np.random.rand() => draws",
-    "rng = np.random.default_rng(0)\nf = lambda x: x * rng.normal() => draws",
-    "f = lambda x: x * np.random.default_rng().normal() => draws",
+    "f = lambda x: x * np.random.default_rng().normal() => system's randomness",
+    "f = lambda x: x * random.Random().random() => system's randomness",
+    "h = w * w\nf = lambda x: gradient(lambda: h * w * x, Params(w))[w] => Params",
     "f = lambda x: x * time.time() => clock",
-    "steps = itertools.count()\nf = lambda x: x * next(steps) => iterator",
+    "f = lambda x: x * pathlib.Path('flag').exists() => file",
+    "steps = itertools.count(1)\nf = lambda x: x * next(steps) => iterator",
+    "steps = itertools.cycle([1, 2])\nf = lambda x: x * next(steps) => iterator",
+    "steps = iter([1, 2])\nf = lambda x: x * next(steps) => iterator",
+    "steps = (k for k in range(9))\nf = lambda x: x * sum(steps) => iterator",
     "f = lambda x: elsewhere(lambda: w * 2) * x => another thread",
     "f = lambda x: elsewhere(lambda: w * 2) => another thread",
-    "f = lambda v: gradient(lambda: v * w, Params(w))[w]\nx = w => Params",
-    "f = lambda p: gradient(lambda: p[0] * p[1], Params(p))[p]\nx = [w, w] => Params",
+    "f = lambda x: elsewhere(lambda: w.data) * x => another thread",
 ]
 
 
+@pytest.mark.parametrize("source", [True, False])
 @pytest.mark.parametrize("case", REFUSALS)
-def test_what_compiled_code_could_not_repeat_is_refused_at_the_users_line(case):
+def test_what_compiled_code_could_not_repeat_is_refused_at_the_users_line(case, source):
     program, words = case.split(" => ")
-    namespace = load(program)
-    place = r"\w+\.py" if words == "another thread" else r"model\.py"
+    namespace = load(program, source)
+    place = r"<string>" if words == "another thread" else r"model\.py"
     with pytest.raises(TraceError, match=rf"^{place}:\d+ .*{words}"):
         jit(namespace["f"])(namespace["x"])
 
 
-def test_a_function_that_counts_its_calls_is_right_until_it_is_refused():
-    f = jit(load("n = 0\ndef f(x):\n global n\n n += 1\n return n * x")["f"])
-    assert [f(1), f(1)] == [1, 2]
-    with pytest.raises(TraceError, match="n changed"):
-        f(1)
+# Programs whose calls affect each other.
+STATEFUL = [
+    "n = 0\ndef f(x):\n global n\n n += 1\n return n * x",
+    "b = Box(h=0.0)\ndef f(x):\n b.h = 0.5 * x + b.h\n return b.h",
+    "d = {'n': 1.0}\ndef f(x):\n d['n'] *= x\n return d['n']",
+    "A = np.ones(3)\ndef f(x):\n A[1] += x\n return A.sum()",
+    "A = np.ones(3); B = A[1:]\ndef f(x):\n A[1] += x\n return B.sum()",
+    "log = []\ndef f(x):\n log.append(x)\n return len(log)",
+    "left = [1, 2, 3, 4]\nf = lambda x: x * left.pop()",
+    "seen = set()\ndef f(x):\n seen.add(len(seen))\n return x * len(seen)",
+    "q = collections.deque([1, 2, 3])\ndef f(x):\n q.rotate()\n return x * q[0]",
+    "import heapq; h = [1, 2, 3, 4]\nf = lambda x: x * heapq.heappop(h)",
+    "import queue; q = queue.Queue(); [q.put(k) for k in range(9)]\nf = lambda x: x * q.get()",
+    "import queue; q = queue.SimpleQueue(); q.put(1); q.put(2); q.put(3)\nf = lambda x: q.get()",
+    "import io; s = io.StringIO('123')\nf = lambda x: x * int(s.read(1))",
+    "def f(x):\n np.random.seed(0)\n return x * np.random.rand()",
+    "def f(x):\n random.seed(0)\n return x * random.random()",
+    "f = lambda x: x * np.random.RandomState(0).rand()",
+    "g = functools.cache(lambda k: k + 1)\nf = lambda x: x * g(2)",
+    "class C:\n @functools.cached_property\n def k(s): return 3\nc = C()\nf = lambda x: x * c.k",
+]
 
 
-def test_changing_an_argument_in_place_is_refused():
-    def step(x):
-        x += 1
-        return x
-
-    assert jit(step)(1) == 2
-    with pytest.raises(TraceError, match="in place"):
-        jit(step)(np.ones(2))
-
-
-def test_a_value_stored_away_while_tracing_cannot_be_used_later():
-    kept, w = [], Value(2)
-    jit(lambda x: kept.append(w * x) or x)(3)
-    (h,) = kept
-    for use in (lambda: h.data, lambda: h + 1, h.backward, lambda: jit(lambda x: h * x)(1)):
-        with pytest.raises(TraceError, match="stored away"):
-            use()
+@pytest.mark.parametrize("source", [True, False])
+@pytest.mark.parametrize("program", STATEFUL)
+def test_a_series_of_calls_gives_the_plain_results_until_it_is_refused(program, source):
+    fast, plain = jit(load(program, source)["f"]), load(program)["f"]
+    for x in (2.0, 3.0, 2.0):
+        try:
+            actual = fast(x)
+        except TraceError:
+            return
+        assert actual == pytest.approx(plain(x), rel=1e-13)
 
 
-def test_a_state_carried_from_call_to_call_is_refused():
-    f = jit(load("b = Box(h=0.0)\ndef f(x):\n b.h = w * x + b.h\n return b.h")["f"])
-    assert f(1).data == 3
-    with pytest.raises(TraceError, match="stored away"):
-        f(1)
-
-
-def test_side_effects_run_only_while_tracing():
-    log = []
-    f = jit(lambda x: log.append("ran") or x)
-    assert ([f(1), f(2), f(3)], log) == ([1, 2, 3], ["ran"])
-
-
-def test_a_trace_past_the_size_limit_is_refused_and_the_next_call_works(monkeypatch):
-    assert trace.NODE_LIMIT >= 10_000_000
-    monkeypatch.setattr(trace, "NODE_LIMIT", 1000)
-    f = jit(lambda x: sum(x * x))
-    for size in (400, 1_000_000):
-        with pytest.raises(TraceError, match=r"test_stale_traces\.py:\d+ .*1,000 operations.*map"):
-            f(np.ones(size))
-    assert f(np.ones(300)) == 300
+def test_a_flag_that_is_switched_back_and_forth_makes_two_traces():
+    namespace = load("flag = True\nf = lambda x: x if flag else -x")
+    fast = jit(namespace["f"])
+    for namespace["flag"] in [True, False] * 3:
+        assert fast(2.0) == namespace["f"](2.0)
+    assert fast.trace_count == 2

@@ -1,5 +1,6 @@
 """Derivatives and jit in either order, on NumPy-style models, and inside SciPy."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -78,11 +79,26 @@ def test_gradients_by_params_compose_with_jit_and_touch_no_grad():
     assert expected.any() and not model.parameters().grad.any()
 
 
-def test_a_result_compiled_earlier_says_why_it_has_no_second_derivative():
+def test_a_result_compiled_earlier_has_a_second_derivative_at_the_weights_that_it_saw():
     w = Value(2)
     y = jit(lambda: w**3)()
-    with pytest.raises(TypeError, match="cannot be differentiated twice"):
-        gradient(lambda: gradient(lambda: y, Params(w))[w], Params(w))
+    w.data = 10
+    assert gradient(lambda: gradient(lambda: y, Params(w))[w], Params(w))[w] == 12
+
+
+def test_a_function_that_runs_only_compiled_has_derivatives_of_any_order():
+    f = jit(lambda x: math.exp(2 * x[0]) * x[1])
+    close(hessian(f)([0.0, 3.0]), np.array([[12.0, 2], [2, 0]]))
+    close(jacobian(hessian(f))([0.0, 3.0])[0], np.array([[24.0, 4], [4, 0]]))
+    x = engine.values([0.0, 3.0])
+    grad(f)(x)[0].backward()
+    assert x.grad.tolist() == [12, 2]
+
+
+def test_a_slope_by_the_input_of_a_compiled_model_trains_its_weights():
+    w = Value(2)
+    (grad(jit(lambda t: w * t * t))(1.0) ** 2 + w).backward()
+    assert w.grad == 17
 
 
 MODELS = {

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from engine import Value, dot, values
-from engine.op import Op
-from engine.value import result
+from engine.joint import Joint, joined
 
 LABELS = [
     *('a"b', "<lambda> <map>", "w_{ij} | x", r"\nu", "x:1", "ends\\", "</script><b>", "θ₁"),
@@ -70,32 +69,15 @@ def network():
     return make
 
 
-class Bundle(float):
-    """A gradient for each of two outputs."""
-
-    def __new__(cls, parts):
-        bundle = super().__new__(cls, 0.0)
-        bundle.parts = parts
-        return bundle
-
-    def __add__(self, other):
-        return Bundle(np.add(self.parts, getattr(other, "parts", 0.0)).tolist())
-
-    __radd__ = __add__
+class Pair(Joint):
+    def pull(self, seeds, deliver):
+        return [2 * float(seeds[0]) + 5 * float(seeds[1])]
 
 
 @pytest.fixture
 def two_outputs():
     """Make (2x, 5x) the way a compiled call does: both from one hub."""
-
-    def call(x):
-        op = Op("pair", "pair", None, lambda g, out, x: (2 * g.parts[0] + 5 * g.parts[1],))
-        hub = result(op, (x,), (0.0, x.data))
-        first = Op("first", "first", None, lambda g, out, hub: (Bundle([g, 0]),))
-        second = Op("second", "second", None, lambda g, out, hub: (Bundle([0, g]),))
-        return result(first, (hub,), (2 * x.data, 0.0)), result(second, (hub,), (5 * x.data, 0.0))
-
-    return call
+    return lambda x: joined(Pair("pair"), [x], [2 * x.data, 5 * x.data])
 
 
 @pytest.fixture(scope="module")

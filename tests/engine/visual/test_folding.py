@@ -167,6 +167,15 @@ def test_an_ordinary_loss_has_text_of_9_px_in_a_column_of_900(name, shown):
     assert len(shown(picture)) >= 4
 
 
+def test_a_layer_stays_whole_when_the_loss_singles_out_one_output(shown):
+    assert "layer of 10 neurons" in titles(shown(draw(LOSSES["batch"]())))
+
+
+def test_calls_with_several_outputs_fold_together(two_outputs, shown):
+    y = sum(a * b for a, b in (two_outputs(Value(k)) for k in range(40)))
+    assert ["pair", "40 times", "data", "several", "grad", "several"] in shown(draw(y))
+
+
 def test_a_loop_over_the_same_weights_is_one_box(shown):
     assert ["loop of 20 passes", "tanh layer of 6 to 4", "24 parameters"] in [
         node[:3] for node in shown(draw(recurrence()))

@@ -1,24 +1,38 @@
 import math
 import random
 import re
+from inspect import signature
 
 import pytest
 
 import engine
 from engine import Value, ops, walk, where
 from engine.op import BUILT_IN
+from engine.special import polygamma
 from engine.visual.graph import Graph
 
 # Each label is true of its node, given these.
 KNOWN = {"p": 0.9, "q": 0.3, "r": 0.5}
-LABELS = ["p", "q", "r", "p - q", "p*q", "-q", "q + r", "q/p", "r²", "p − q × r", "exp(q) - 1"]
+LABELS = [
+    "p",
+    "q",
+    "r",
+    "p - q",
+    "p*q",
+    "p/r",
+    "-q",
+    "q + r",
+    "r²",
+    "p − q × r",
+    "exp(q) - 1",
+]
 SPELLING = {"−": "-", "×": "*", "÷": "/", "²": "**2", "³": "**3", "^": "**", "≤": "<=", "≠": "!="}
 
 
 def evaluated(text, **names):
     for sign, python in (SPELLING | {" = ": " == "}).items():
         text = text.replace(sign, python)
-    return eval(text, BUILT_IN | KNOWN | names)
+    return eval(text, BUILT_IN | {"polygamma2": polygamma(2)} | KNOWN | names)
 
 
 def leaf(rng):
@@ -29,8 +43,8 @@ def leaf(rng):
 def arity(op):
     if op in (ops.DOT, ops.LOGSUMEXP):
         return 4
-    code = op.rule.__code__
-    return 0 if op.rule is ops.no_gradient or op is ops.TAKE else code.co_argcount - 2
+    flat = op.rule is ops.no_gradient or op is ops.TAKE
+    return 0 if flat else len(signature(op.rule).parameters) - 2
 
 
 @pytest.mark.parametrize("op", [op for op in BUILT_IN.values() if arity(op) > 0], ids=str)

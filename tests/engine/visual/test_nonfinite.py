@@ -89,4 +89,6 @@ def test_a_harmless_nan_is_called_so_and_hides_no_later_one():
 def test_it_looks_through_a_compiled_call_with_several_outputs(two_outputs):
     a, b = two_outputs(Value(1.0, "x"))
     assert first_nonfinite(a * b) is None
-    assert "It sends inf to x." in str(first_nonfinite((a - 2) * 1e308 - b))
+    story = str(first_nonfinite((a - 2) * 1e308 - b))
+    assert "It sends inf to x." in story
+    assert story.endswith("without jit to look inside.")

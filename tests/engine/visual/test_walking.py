@@ -107,7 +107,21 @@ def test_it_passes_through_a_compiled_call_with_several_outputs(two_outputs):
     steps = walk(a * b)
     assert (steps[-1].total, steps[-1].local) == (20, None)
     assert repr(steps[-1]) == "v1 → x: several × several = 20, total 20"
-    assert "an output of v1" in steps._repr_html_()
+    assert "output 1 of v1" in steps._repr_html_()
+
+
+def test_an_op_made_with_a_closure_is_drawn_and_walked(shown):
+    x = Value(3.0, "x")
+    y = Value(27.0, (x,), "cube")
+    assert ["out", "= cube(x)", "data", "27", "grad", "not yet"] in shown(draw(y))
+
+    def send_back():
+        x.grad += 3 * x.data**2 * y.grad
+
+    y._backward = send_back
+    [_, step] = walk(2 * y, constants=False)
+    assert (step.formula, step.local, step.total, x.grad) == ("∂v1/∂x", 27, 54, 0)
+    assert shown(draw(y), "edge") == [["27"]]
 
 
 def test_without_scripts_there_is_an_image_and_a_table_of_labels_as_typed(label):

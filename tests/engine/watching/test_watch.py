@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from engine import Leaves, Value, values
-from engine.watching.facts import ABSENT
+from engine.watching.likeness import ABSENT
 from engine.watching.watch import Watch
 
 
@@ -86,7 +86,10 @@ def test_checking_puts_nothing_back_into_a_defaultdict():
         ([2.0] * 50, lambda x: x.__setitem__(30, Value(2.0))),
         ([], lambda x: x.append(1)),
         ({"a": 1}, lambda x: x.update(b=x.pop("a"))),
-        ({"a": row(3)}, lambda x: x["a"].__setitem__(0, Value(1.0))),
+        ({"a": Value(1.0)}, lambda x: x.update(a=Value(1.0))),
+        (dict(enumerate(row(30))), lambda x: x.update({7: Value(1.0)})),
+        (OrderedDict(enumerate(row(30))), lambda x: x.update({7: Value(1.0)})),
+        (row(100), lambda x: x.__setitem__(50, Value(1.0))),
         (OrderedDict(a=1, b=1), lambda x: x.move_to_end("a")),
         ({1, 2}, lambda x: x.add(3)),
         (deque([1, 2]), deque.rotate),

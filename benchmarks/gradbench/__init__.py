@@ -1,0 +1,1 @@
+"""A tool for GradBench, the suite for autodiff: `python -m benchmarks.gradbench`."""

@@ -1,0 +1,1 @@
+"""Programs as a scientist would write them, each beside an expert's JAX."""

@@ -1,0 +1,235 @@
+"""Array: NumPy's array with Values for elements, and the ways into and out of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from engine import ops, tracing
+from engine.arrays.methods import Methods
+from engine.arrays.mirror import Mirror
+from engine.arrays.storage import Parameter, Places, Store
+from engine.collector import young_collections_only
+from engine.op import NUMBERS, Operand
+from engine.structures import opened
+from engine.tracing import recorder
+from engine.value import Value, constant, number
+
+MANY = 10_000  # leaves, from which on the cycle collector slows down making them
+
+
+def _field(name: str, doc: str) -> Any:
+    """Make `data` or `grad`. Where leaves lie evenly in a Store, it is a view of that."""
+
+    def read(self: Array) -> Any:
+        if tracer := recorder():
+            if name == "grad":
+                raise tracing.refusal(tracing.READS)
+            return tracer.number(self)
+        places = places_of(self)
+        if places and (found := places.strided(self.shape)):
+            store, offset, strides = found
+            flat = getattr(store, name)
+            return as_strided(flat[offset:], self.shape, [k * flat.itemsize for k in strides])
+        numbers = places.read(name) if places else _read(self, f"_{name}")
+        return Mirror.of(numbers.reshape(self.shape), lambda changed: write(self, changed))
+
+    def write(self: Array, numbers: ArrayLike) -> None:
+        if recorder():
+            raise tracing.refusal(tracing.WRITES)
+        if holds_values(numbers):
+            raise TypeError(f"{name} takes numbers, not Values. Use their .data")
+        refuse_masked(numbers)
+        numbers = np.broadcast_to(np.asarray(numbers, float), self.shape)
+        if places := places_of(self):
+            places.write(name, numbers)
+        else:
+            for node, x in zip(self.flat, numbers.flat, strict=True):
+                setattr(node, name, x)
+
+    return property(read, write, doc=doc)
+
+
+class Array(Methods, np.ndarray):  # type: ignore[misc]
+    """An array of Values, on which NumPy's functions keep the gradient.
+
+    `Array([[a, 1], [0, b]])` gathers Values and numbers. `values` makes new leaves.
+
+    >>> W = values([[1, 2], [3, 4]])
+    >>> (W @ [5, 6]).sum().backward()
+    >>> W.data -= 0.5 * W.grad
+    >>> W
+    Array([[-1.5, -1. ],
+           [ 0.5,  1. ]])
+    """
+
+    # The elements' addresses, the elements, so that those stay theirs, and where they live.
+    _known: tuple[bytes, NDArray[Any], Places | None] | None = None
+
+    data: Any = _field("data", "The elements' numbers. Writing to it sets them.")
+    grad: Any = _field("grad", "The elements' gradients. Writing to it sets them.")
+
+    def __new__(cls, entries: Any) -> Any:
+        if (tracer := recorder()) and is_traced(entries):
+            entries = tracer.array(entries)
+            return entries.copy() if entries.dtype == object else tracer.leaf(entries)
+        return as_array(entries).copy()
+
+    def detach(self) -> Any:
+        """Return the same numbers as Values through which no gradient flows."""
+        return ops.DETACH(self) if recorder() else values(floats(self))
+
+    def __setitem__(self, index: Any, x: Any) -> None:
+        if recorder() and is_traced(x):
+            raise tracing.refusal(
+                "stores a traced value in an array from outside, which the compiled code would "
+                "not repeat. Store it in np.copy(array) instead."
+            )
+        if not isinstance(x, Operand):
+            x = as_array(x).view(np.ndarray)
+        super().__setitem__(index, x if isinstance(x, Operand) or x.ndim else x[()])
+
+    def __repr__(self) -> str:
+        numbers = np.array2string(_read(self, "_data"), separator=", ", prefix="Array(")
+        return f"Array({numbers})"
+
+    __str__ = __repr__
+
+
+def _read(nodes: NDArray[Any], slot: str) -> NDArray[np.float64]:
+    try:
+        return np.fromiter(map(attrgetter(slot), nodes.flat), float).reshape(nodes.shape)
+    except AttributeError:  # NumPy has ways to slip a plain number in
+        return _read(as_array(nodes.view(np.ndarray)), slot)
+
+
+def anywhere(test: Callable[[Any], object], x: Any) -> bool:
+    """Say whether `test` holds for `x`, or for anything but a number in its lists and tuples."""
+    if type(x) in (list, tuple):
+        plain = set(map(type, x)) <= {float, int}
+        return not plain and any(anywhere(test, item) for item in x)
+    return bool(test(x))
+
+
+def is_stand_in(x: Any) -> bool:
+    """Say whether `x` is a traced number, array or list, or a term of a rule that is compiled."""
+    kind = type(x)
+    return kind is not x.__class__ or (issubclass(kind, Operand) and not issubclass(kind, Value))
+
+
+def is_traced(x: Any) -> bool:
+    """Say whether `x` is or holds a stand-in."""
+    return anywhere(is_stand_in, x)
+
+
+def holds_values(x: Any) -> bool:
+    """Say whether `x` is a Value or holds one, or stands in for such."""
+
+    def test(x: Any) -> bool:
+        if isinstance(x, (np.ndarray, list)) and is_stand_in(x):
+            return bool(recorder().array(x).dtype == object)  # type: ignore[union-attr]
+        if isinstance(x, np.ndarray):
+            return x.dtype == object and any(isinstance(item, Value) for item in x.flat)
+        return isinstance(x, Value)
+
+    return anywhere(test, x)
+
+
+def refuse_masked(x: Any) -> None:
+    """Raise if `x` has masked entries, whose hidden numbers would otherwise be used."""
+    if anywhere(lambda x: issubclass(type(x), np.ndarray) and np.any(getattr(x, "mask", 0)), x):
+        raise TypeError(
+            "a masked array hides numbers that would be used here. Pass its .compressed() to "
+            "leave them out, or its .filled(x) to replace them."
+        )
+
+
+def as_array(x: Any) -> Array:
+    """Return Values and numbers as an Array, with a constant for each number."""
+    if type(x) is Array:
+        return x
+    refuse_masked(x)
+    objects = np.asarray(x, dtype=object)
+    if not all(issubclass(kind, Operand) for kind in set(map(type, objects.flat))):
+        nodes = (x if isinstance(x, Operand) else constant(number(x)) for x in objects.flat)
+        objects = np.fromiter(nodes, object, objects.size).reshape(objects.shape)
+    return objects.view(Array)
+
+
+def places_of(array: NDArray[Any]) -> Places | None:
+    """Return where the elements live, in C order, if all are leaves in Stores."""
+    objects = array.view(np.ndarray)
+    known, addresses = getattr(array, "_known", None), objects.tobytes()
+    if known and known[0] == addresses and known[2]:
+        return known[2]  # type: ignore[no-any-return]
+    leaves = objects.ravel().tolist()
+    places = Places(leaves) if set(map(type, leaves)) == {Parameter} else None
+    if places and isinstance(array, Array):
+        array._known = (addresses, objects.copy(), places)
+    return places
+
+
+def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Array:
+    """Return an Array of new leaves with the numbers in `data`, stored in one buffer."""
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    if (tracer := recorder()) and is_traced(data):
+        return tracer.leaf(tracer.array(data), dtype)  # type: ignore[no-any-return]
+    refuse_masked(data)
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
+    store = Store(array.astype(dtype, copy=False), label)
+    index = np.arange(array.size).reshape(array.shape, order="F")
+    leaves = map(Parameter, repeat(store), index.ravel().tolist())
+    with young_collections_only() if array.size > MANY else nullcontext():
+        return np.fromiter(leaves, object, array.size).reshape(array.shape).view(Array)
+
+
+def regular_shape(x: Any) -> tuple[int, ...] | None:
+    """Return the shape of a number, an array or rectangular lists of them, and else None."""
+    if isinstance(x, list) and is_stand_in(x):
+        return tuple(recorder().array(x).shape)  # type: ignore[union-attr]
+    if isinstance(x, (list, tuple)) and not hasattr(x, "_fields"):
+        if set(map(type, x)) <= {float, int, Value, Parameter}:
+            return (len(x),)
+        shapes = set(map(regular_shape, x))
+        return None if len(shapes) > 1 or None in shapes else (len(x), *shapes.pop())  # type: ignore[misc]
+    if type(x) is range:
+        return (len(x),)
+    return tuple(getattr(x, "shape", ())) if isinstance(x, Operand) or not opened(x) else None
+
+
+def _doubles(x: Any) -> Any:
+    return x.astype(float, copy=False) if isinstance(x, np.ndarray) else ops.DETACH(x * 1.0)
+
+
+def floats(x: Any) -> Any:
+    """Return the plain number in a Value, or a float array for a list or array of Values.
+
+    Dicts, dataclasses and ragged lists keep their structure.
+    """
+    tracer = recorder()
+    if isinstance(x, Operand):
+        if tracer:
+            return _doubles(tracer.number(x))
+        return x._data if isinstance(x, Value) else ops.DETACH(x)  # a term of a compiled rule
+    if isinstance(x, NUMBERS):
+        return float(x)
+    if regular_shape(x) is None and (parts := opened(x)):
+        return parts[0].fill([floats(item) for item in parts[1]])
+    if not isinstance(x, (list, tuple, range)) and not hasattr(x, "__array__"):
+        return number(x)
+    refuse_masked(x)
+    if tracer and (is_traced(x) or holds_values(x)):
+        return _doubles(tracer.number(tracer.array(x)))
+    array = np.asarray(x)
+    numbers = array.astype(float) if array.dtype.kind in "biuf" else _read(array, "_data")
+    return numbers if numbers.ndim else numbers.item()

@@ -1,0 +1,183 @@
+"""Functions that show the same elements in another shape, or pick some of them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from engine.arrays.basis import array, broadcast, numbers, windows
+from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
+from engine.op import Operand
+
+
+@implements("shape")
+def shape_of(a: Any) -> tuple[int, ...]:
+    return tuple(a.shape if hasattr(a, "shape") else array(a).shape)
+
+
+implements("ndim")(lambda a: len(shape_of(a)))
+implements("size")(lambda a, axis=None: math.prod(shape_of(a)) if axis is None else a.shape[axis])
+implements("copy")(lambda a, order="K", subok=False: array(a).copy())
+
+
+@implements("reshape")
+def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+    if order not in ("C", "F"):
+        raise unsupported(f"np.reshape or np.ravel with order={order!r}", "Write 'C' or 'F'.")
+    x, shape = array(a), whole_numbers(shape)
+    return x.reshape(shape) if order == "C" else x.T.reshape(shape[::-1]).T
+
+
+implements("ravel")(lambda a, order="C": reshape(a, -1, order))
+
+
+@implements("transpose")
+def transpose(a: Any, axes: Any = None) -> Any:
+    x = array(a)
+    return x.T if axes is None else x.transpose(axes_of(axes, x.ndim))
+
+
+def _reordering(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """Let NumPy move the axes of an empty array whose lengths tell them apart."""
+    x = array(a)
+    return x.transpose(getattr(np, name)(np.empty(range(x.ndim)), *args, **kwargs).shape)
+
+
+def _reshaping(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """Let NumPy find the new shape, on an array that takes no memory."""
+    x = array(a)
+    return x.reshape(getattr(np, name)(np.broadcast_to(0, x.shape), *args, **kwargs).shape)
+
+
+def _at_least(name: str, *arrays: Any) -> Any:
+    found = tuple(_reshaping(name, x) for x in arrays)
+    return found[0] if len(found) == 1 else found
+
+
+def _splitting(name: str, usual: int, ary: Any, indices_or_sections: Any, axis: Any = None) -> Any:
+    x = array(ary)
+    axis = min(usual, x.ndim - 1) if axis is None else axes_of(axis, x.ndim)[0]
+    parts = getattr(np, name)(np.arange(x.shape[axis]), indices_or_sections)
+    cuts = [slice(int(part[0]), int(part[-1]) + 1) if part.size else slice(0) for part in parts]
+    return [x[(*[slice(None)] * axis, cut)] for cut in cuts]
+
+
+def _each(how: Callable[..., Any], *names: str) -> None:
+    for name in names:
+        implements(name)(partial(how, name))
+
+
+_each(_reordering, "moveaxis", "swapaxes", "rollaxis", "matrix_transpose")
+_each(_reshaping, "squeeze", "expand_dims")
+_each(_at_least, "atleast_1d", "atleast_2d", "atleast_3d")
+implements("array_split")(partial(_splitting, "array_split", 0))
+implements("split", "vsplit")(partial(_splitting, "split", 0))
+implements("hsplit")(partial(_splitting, "split", 1))
+implements("dsplit")(partial(_splitting, "split", 2))
+implements("unstack")(lambda x, axis=0: tuple(np.moveaxis(x, axis, 0)))
+
+
+@implements("flip")
+def flip(m: Any, axis: Any = None) -> Any:
+    x = array(m)
+    axes = axes_of(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
+
+
+implements("flipud")(lambda m: flip(m, 0))
+implements("fliplr")(lambda m: flip(m, 1))
+
+
+@implements("rot90")
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    for _ in range(k % 4):
+        m = np.swapaxes(flip(m, axes[1]), *axes)
+    return array(m)
+
+
+@implements("broadcast_to")
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    return broadcast(array, whole_numbers(shape))
+
+
+@implements("broadcast_arrays")
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    shape = np.broadcast_shapes(*map(shape_of, args))
+    return tuple(broadcast(x, shape) for x in args)
+
+
+@implements("meshgrid")
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    models = np.meshgrid(*[np.empty(np.size(x)) for x in xi], sparse=True, indexing=indexing)  # type: ignore[call-overload]
+    grids = [array(x).reshape(model.shape) for x, model in zip(xi, models, strict=True)]
+    return tuple(x.copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids)))
+
+
+@implements("lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x, shape = array(x), whole_numbers(window_shape)
+    np.lib.stride_tricks.sliding_window_view(np.broadcast_to(0, x.shape), shape, axis)  # checks
+    axes = range(x.ndim) if axis is None else [k % x.ndim for k in whole_numbers(axis)]
+    return windows(x, shape, axes)
+
+
+@implements("take")
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    x, index = array(a), numbers(indices)
+    if axis is None:
+        x, axis = x.ravel(), 0
+    (axis,) = axes_of(axis, x.ndim)
+    if mode != "raise":
+        length = x.shape[axis]
+        index = {"wrap": index % length, "clip": np.clip(index, 0, length - 1)}[mode]
+    found = x[(*[slice(None)] * axis, index * 1)]
+    return found.copy() if isinstance(found, np.ndarray) and not index.ndim else found
+
+
+@implements("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = array(arr)
+    if axis is None:
+        x, axis = x.ravel(), 0
+    if np.ndim(indices) != x.ndim:
+        raise ValueError("take_along_axis needs indices with as many axes as the array has")
+    grids = [1 if k == axis % x.ndim else n for k, n in enumerate(x.shape)]
+    index = list(np.indices(grids, sparse=True))
+    index[axis] = indices
+    return x[tuple(index)]
+
+
+@implements("choose")
+def choose(a: Any, choices: Any) -> Any:
+    index, *options = broadcast_arrays(numbers(a), *choices)
+    beyond = np.where(index < 0, len(options), index)
+    return take_along_axis(np.stack(options), array(beyond)[None], 0)[0]
+
+
+implements("compress")(lambda condition, a, axis=None: take(a, np.flatnonzero(condition), axis))
+
+
+def _by_shape(name: str, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    return getattr(np, name)(np.broadcast_to(0, arr.shape), *args, **kwargs)
+
+
+_each(_by_shape, "tril_indices_from", "triu_indices_from", "diag_indices_from")
+
+
+@implements("result_type")
+def result_type(*things: Any) -> Any:
+    kinds = [array(x).dtype if isinstance(x, (Operand, np.ndarray)) else x for x in things]
+    return np.result_type(*kinds)
+
+
+@implements("diagonal")
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    x = np.moveaxis(array(a), (axis1, axis2), (-2, -1))
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    steps = np.arange(min(x.shape[-2:]))
+    return x[..., steps, steps]
+
+
+implements("linalg.diagonal")(lambda x, offset=0: diagonal(x, offset, -2, -1))

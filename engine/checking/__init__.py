@@ -1,1 +1,0 @@
-"""Checks derivatives against finite differences."""

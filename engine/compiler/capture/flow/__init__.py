@@ -1,0 +1,1 @@
+"""Branches and loops on stand-ins, as regions of the form."""

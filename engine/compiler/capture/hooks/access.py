@@ -1,0 +1,334 @@
+"""Reading and changing items and attributes, so that the tape knows of every change."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import cached_property
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.capture.flow.scopes import MARK
+from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
+from engine.compiler.capture.guards.origins import is_library
+from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
+from engine.compiler.capture.stand_ins.externals import base_of
+from engine.compiler.capture.stand_ins.identity import need_the_very
+from engine.compiler.capture.stand_ins.labels import Label
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.patterns import SHORT, Maybe, Unusable
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of, causes_of, kind_of
+from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.stand_ins.tables import Pick
+from engine.compiler.capture.stand_ins.takeover import lend, take_over_array, take_over_list
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
+from engine.compiler.capture.tape.places import Attribute, Contents, Item
+from engine.compiler.capture.tape.tape import Tape, active, current
+from engine.compiler.ir.form import BOOL
+from engine.tracing import TraceError
+from engine.value import Value
+from engine.watching.likeness import ABSENT, from_class
+
+SIMPLE = frozenset(
+    {float, int, bool, type(None), Traced, TracedArray, TracedList, FunctionType, ModuleType, tuple}
+)
+STAND_INS = (Operators, TracedList, TracedRange, Cursor, Clause, Pick, Label, Maybe)
+_TEXT = "uses text that holds a traced number, whose digits are not known. Return the number."
+_SPENT = "uses an iterator again, after a loop that a traced `break` may have ended. Use an index."
+
+
+class Text(str):
+    """Text with a traced number in it. It can be printed, logged or raised, but not looked into."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: Any) -> Any:
+        tape = current()
+        tape.refuse(_TEXT, causes_of(*(tape.formatted[int(k)][0] for k in MARK.findall(self))))
+
+    __len__ = __hash__ = __iter__ = __getitem__ = __contains__ = __float__ = __int__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    startswith = endswith = find = index = count = isdigit = _refuse
+    split = encode = _refuse  # type: ignore[assignment]
+
+
+def holds_stand_ins(x: Any, depth: int = 4) -> bool:
+    """Say whether `x` is or holds a stand-in or a Value, so that Python alone cannot work on it."""
+    kind = type(x)
+    if issubclass(kind, (*STAND_INS, Value)):
+        return True
+    if issubclass(kind, np.ndarray):
+        return bool(x.dtype == object and any(holds_stand_ins(y, 0) for y in np.asarray(x).flat))
+    if kind is slice:
+        return Traced in map(type, (x.start, x.stop, x.step))
+    if not depth or not issubclass(kind, (list, tuple, dict, deque)):
+        return False
+    items = list(x.values()) if isinstance(x, dict) else x
+    if set(map(type, items)) <= {float, int, bool, str}:
+        return False
+    tape = current()
+    return any(holds_stand_ins(tape.see(item), depth - 1) for item in items)
+
+
+def peek(x: Any) -> Any:
+    """Return what rewritten code is to work with, in place of what it has just read."""
+    kind = type(x)
+    if kind in SIMPLE or (tape := active()) is None:
+        return x
+    if kind is str:
+        return Text(x) if tape.formatted and MARK.search(x) else x
+    if kind in (list, deque, set):
+        tape.sightings[id(x)] += 1
+        if id(x) not in tape.promoted and type(first := next(iter(x), None)) is Unusable:
+            x = first
+    if id(x) in tape.spent:
+        tape.refuse(_SPENT, tape.spent[id(x)][1])
+    if type(x) is Unusable:
+        tape.refuse(x.problem, x.causes)
+    if tape.aliases.links:
+        tape.used(base_of(x) if issubclass(kind, np.ndarray) else x)
+    return tape.see(x)
+
+
+def see(x: Any) -> Any:
+    """The same, where what may be missing must be there."""
+    if type(x) in SIMPLE:
+        return x
+    return see(unwrapped(x)) if type(x) is Maybe else peek(x)
+
+
+def unwrapped(x: Maybe) -> Any:
+    """Return what is there. A call in which it is missing raises."""
+    present = atom_of(x.present, BOOL)
+    if x.missing is ABSENT:
+        current().check(present, UnboundLocalError, "a variable is read before it is set")
+    else:
+        problem = "uses what is None in this call and a number in others. Test it with `is None`."
+        current().check(present, TraceError, problem)
+    return x.value
+
+
+def fresh(x: Any) -> Any:
+    """Note that `x`, and any lists and arrays in it, may have just been made."""
+    kind = type(x)
+    if (kind in SIMPLE and kind not in (tuple, FunctionType)) or (tape := active()) is None:
+        return x
+    if issubclass(kind, np.ndarray):
+        if not tape.is_outside(base := base_of(x)):
+            tape.born(base)
+        return x
+    if is_number(kind) or kind is str or tape.is_outside(x):
+        return x
+    if kind is not tuple:
+        tape.born(x)
+    if kind in (tuple, list) and x and not is_number(type(x[0])) and len(x) < 10_000:
+        for item in x:
+            if type(item) in (list, np.ndarray):
+                fresh(item)
+    return x
+
+
+def own_method(x: Any, name: str) -> Any:
+    """Return the method that a user's class defines as `name`, or None."""
+    kind = type(x)
+    if kind in SIMPLE or issubclass(kind, (*STAND_INS, Value)):
+        return None
+    found = from_class(kind, name)
+    return found if type(found) is FunctionType and is_users(found) else None
+
+
+def is_users(function: Any) -> bool:
+    return not is_library(function)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """Return `owner.name`."""
+    kind = type(owner)
+    if kind is Traced and name == "label":
+        need_the_very(owner)
+    if kind not in SIMPLE and kind is not Pick and (tape := active()):
+        tape.consult(Attribute(owner, name))
+        found = from_class(kind, name)
+        if type(found) is property and type(found.fget) is FunctionType and is_users(found.fget):
+            return tape.call(found.fget, owner)
+        if type(found) is cached_property and name not in vars(owner):
+            x = tape.call(found.func, owner)
+            _set_stored(tape, owner, name, x)
+            return x
+        if name == "flat" and kind is np.ndarray and owner.flags.c_contiguous:
+            return owner.reshape(-1)
+    return getattr(owner, name)
+
+
+def _set_stored(tape: Tape, owner: Any, name: str, x: Any) -> None:
+    place = Item(vars(owner), name) if type(owner) is ModuleType else Attribute(owner, name)
+    if not _is_same_array(tape.see(place.get()), x):
+        tape.touch(place)
+        place.set(x)
+
+
+def _is_same_array(old: Any, new: Any) -> bool:
+    """After `a.b += 1` on an array, Python assigns the very array that is there."""
+    return type(old) is type(new) is TracedArray and old.view_.is_same(new.view_)
+
+
+class Attributes:
+    """`Attributes(owner)[name]` is `owner.name`, as a place to assign to."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __setitem__(self, name: str, x: Any) -> None:
+        tape, owner = active(), self.owner
+        if tape is None or type(owner) is Pick or issubclass(type(owner), Value):
+            return setattr(owner, name, x)
+        if isinstance(owner, Operators):
+            return setattr(owner, name, x) if name == "label" else tape.refuse_write()
+        found = from_class(type(owner), name)
+        if method := own_method(owner, "__setattr__"):
+            before = Attribute(owner, name).get()
+            tape.call(method, owner, name, x)
+            if Attribute(owner, name).get() is not before:
+                tape.touch(Attribute(owner, name), before)
+        elif type(found) is property and found.fset:
+            tape.call(found.fset, owner, x)
+        elif hasattr(type(found), "__set__") and type(found) is not MemberDescriptorType:
+            changing(tape, owner)
+            setattr(owner, name, x)
+        elif type(owner) is ModuleType or not _is_same_array(
+            tape.see(Attribute(owner, name).get()), x
+        ):
+            tape.touch(
+                Item(vars(owner), name) if type(owner) is ModuleType else Attribute(owner, name)
+            )
+            setattr(owner, name, x)
+        return None
+
+    def __delitem__(self, name: str) -> None:
+        if tape := active():
+            tape.touch(Attribute(self.owner, name))
+        delattr(self.owner, name)
+
+
+def changing(tape: Tape, thing: Any) -> None:
+    """Refuse to change something in a way that the tape could neither undo nor repeat."""
+    if not tape.is_fresh(thing):
+        causes = tape.causes(tape.birth(thing)) if tape.is_local(thing) else FROM_DATA
+        if causes:
+            problem = f"changes a {type(thing).__name__}, which compiled code would not do again."
+            tape.refuse(f"{problem} Use lists, dicts, arrays and attributes.", causes)
+
+
+def item(owner: Any, key: Any) -> Any:
+    """Return `owner[key]`."""
+    kind = type(owner)
+    if kind in (TracedArray, TracedList) or (tape := active()) is None:
+        return see(owner[key])
+    if method := own_method(owner, "__getitem__"):
+        return see(tape.call(method, owner, key))
+    if type(key) is not int and holds_stand_ins(key):
+        if issubclass(kind, np.ndarray):
+            if owner.dtype.kind == "U" and owner.ndim == 1 and type(key) is Traced:
+                return item(owner.tolist(), key)
+            return lend(owner, lambda array: array[key], causes_of(key))
+        if type(key) is Label and kind is dict:
+            return see(key.mapped(owner.__getitem__))
+        if issubclass(kind, (list, tuple, deque)) or (kind is str and type(key) is Traced):
+            return see(tape.table(owner, causes_of(key, getattr(key, "start", 0)))[key])
+        if kind is range:
+            return TracedRange(owner.start, owner.stop, owner.step)[key]
+    if hasattr(kind, "__missing__") and key not in owner:
+        tape.touch(Item(owner, key))
+        return see(fresh(owner[key]))
+    return see(owner[key] if type(key) in (int, str) else fresh(owner[key]))
+
+
+def writable(tape: Tape, array: Any, *given: Any) -> Any:
+    """Return a real array if a store of `given` can go straight into it, or else its stand-in."""
+    if type(array := tape.see(array)) is TracedArray:
+        return array
+    base, is_plain = base_of(array), not holds_stand_ins(given)
+    if id(base) in tape.lent:
+        tape.lent[id(base)][0]()
+    holds_objects = array.dtype.kind not in "biufO" or (
+        array.dtype == object
+        and not isinstance(given[-1], (np.ndarray, list))
+        and not is_number(type(given[-1]))
+    )
+    if holds_objects or (is_plain and tape.is_fresh(base)):
+        changing(tape, base)
+        tape.wrote(base)
+        return array
+    with tape.builder.into([]):
+        x = given[-1]
+        is_single = is_number(type(x)) and not issubclass(type(x), Value)
+        kind = kind_of(x) if is_single else view_of(getattr(x, "array", x)).storage.kind
+    take_over_array(array, kind, tape.externals, tape.causes(tape.birth(base)) | causes_of(*given))
+    return tape.see(array)
+
+
+def _loops_since(tape: Tape, thing: Any) -> Causes:
+    """Return the causes of the loops that have begun since a thing was made."""
+    regions = tape.region.stack()[tape.birth(thing).depth + 1 :]
+    return NO_CAUSES.union(*(region.causes for region in regions if region.index))
+
+
+def append(real: list[Any], x: Any) -> None:
+    """Do `real.append(x)`."""
+    tape = current()
+    tape.sightings[id(real)] -= 1
+    if causes := _loops_since(tape, real):
+        take_over_list(real, causes, x)
+    if (owner := tape.see(real)) is real:
+        tape.touch(Contents(real))
+    owner.append(x)
+
+
+class Items:
+    """`Items(owner)[key]` is `owner[key]`, as a place to assign to."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def _ready(self, key: Any, x: Any) -> Any:
+        tape, owner = active(), self.owner
+        kind = type(owner)
+        if tape is None or issubclass(kind, STAND_INS):
+            return owner
+        if issubclass(kind, np.ndarray):
+            return writable(tape, owner, key, x)
+        if issubclass(kind, dict):
+            tape.touch(Item(owner, key))
+        elif issubclass(kind, (list, deque)):
+            loops = _loops_since(tape, owner) if len(owner) >= SHORT and kind is list else NO_CAUSES
+            if holds_stand_ins(key) or loops:
+                if tape.is_outside(owner) and owner and all(map(is_number, map(type, owner))):
+                    tape.keep_as_state(Contents(owner))
+                example = ABSENT if type(key) is slice else x
+                take_over_list(owner, causes_of(key) | loops, example)
+                return tape.see(owner)
+            tape.touch(Contents(owner))
+        else:
+            changing(tape, owner)
+        return owner
+
+    def __setitem__(self, key: Any, x: Any) -> None:
+        if (tape := active()) and (method := own_method(self.owner, "__setitem__")):
+            tape.call(method, self.owner, key, x)
+        elif not (
+            tape
+            and type(self.owner) in (list, dict)
+            and type(x) is TracedArray
+            and self._has(key, x)
+        ):
+            self._ready(key, x)[key] = x
+
+    def _has(self, key: Any, x: TracedArray) -> bool:
+        try:
+            return not holds_stand_ins(key) and _is_same_array(current().see(self.owner[key]), x)
+        except LookupError:
+            return False
+
+    def __delitem__(self, key: Any) -> None:
+        del self._ready(key, ABSENT)[key]

@@ -1,0 +1,314 @@
+"""Random numbers.
+
+From a generator outside the function, each call takes one key. A draw is then a hash of that key,
+the row, the place in the code and each loop's index: fresh every time, and yet a pure function.
+A generator made inside gives its own numbers. For a loop, they are drawn beforehand as a table.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from engine import ops
+from engine.compiler.capture.guards.effects import excused
+from engine.compiler.capture.stand_ins import whole
+from engine.compiler.capture.stand_ins.arrays import result
+from engine.compiler.capture.stand_ins.memory import Storage, index_of
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, cast, operate
+from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
+from engine.compiler.capture.tape.places import Attribute
+from engine.compiler.capture.tape.regions import Region
+from engine.compiler.capture.tape.tape import Tape
+from engine.compiler.ir import integers
+from engine.compiler.ir.builder import literal
+from engine.compiler.ir.form import F64, INT, OPEN, Atom, Buffer, Index
+
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+MOST_DRAWN = 200_000_000  # beforehand, from a generator made inside
+Base = Callable[[str, Any], Any]  # from "uniform" or "normal", and a size, to standard numbers
+
+
+def next_key(generator: Any) -> int:
+    """Take 62 bits from the user's generator."""
+    if isinstance(generator, random.Random):
+        return generator.getrandbits(62)
+    draw = generator.integers if isinstance(generator, np.random.Generator) else generator.randint
+    return int(draw(0, 2**62, dtype=np.int64))
+
+
+def _twin(generator: Any) -> Any:
+    """Copy a generator, without first seeding the copy from the system as `deepcopy` would."""
+    if isinstance(generator, random.Random):
+        (python := random.Random(0)).setstate(generator.getstate())
+        return python
+    if isinstance(generator, np.random.RandomState):
+        (legacy := excused(np.random.RandomState, 0)).set_state(generator.get_state())
+        return legacy
+    bits = type(generator.bit_generator)(0)
+    bits.state = generator.bit_generator.state
+    return np.random.Generator(bits)
+
+
+def _size(size: Any, *parameters: Any) -> tuple[int, ...]:
+    if size is None:
+        return np.broadcast_shapes(*map(np.shape, parameters))
+    return tuple(int(n) for n in (size if isinstance(size, (tuple, list)) else [size]))
+
+
+def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
+    low, high = (0, low) if high is None else (low, high)
+    share = base("integers", _size(size, low, high))
+    offset = share * (high - low)
+    return low + (offset.astype(np.int64) if np.ndim(offset) else cast(offset, PYTHON[int]))
+
+
+def _weighted(base: Base, weights: Any, size: Any) -> Any:
+    ends = np.cumsum(weights)
+    spots = base("integers", _size(size)) * ends[-1]
+    return np.sum(np.expand_dims(spots, -1) >= ends[:-1], axis=-1)
+
+
+def _permutation(base: Base, x: Any) -> Any:
+    order = np.argsort(base("integers", (int(x) if np.ndim(x) == 0 else len(x),)))
+    return order if np.ndim(x) == 0 else base.tape.array(x)[order]  # type: ignore[attr-defined]
+
+
+def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    tape = base.tape  # type: ignore[attr-defined]
+    if not replace:
+        return _permutation(base, a)[:size] if p is None and type(size) is int else NotImplemented
+    count = a if np.ndim(a) == 0 else len(a)
+    picks = (
+        _whole_numbers(base, 0, count, size)
+        if p is None
+        else _weighted(base, tape.number(tape.array(p)), size)
+    )
+    return picks if np.ndim(a) == 0 else tape.array(a)[picks]
+
+
+def _choices(base: Base, population: Any, weights: Any = None, *, k: int = 1) -> Any:
+    tape = base.tape  # type: ignore[attr-defined]
+    if weights is None:
+        picks = _whole_numbers(base, 0, len(population), k)
+    else:
+        picks = _weighted(base, tape.number(tape.array(weights)), k)
+    return tape.call(_picked, population, picks)
+
+
+def _picked(population: Any, picks: Any) -> Any:
+    return [population[i] for i in picks]
+
+
+def _standard(family: str) -> Callable[..., Any]:
+    def draw(base: Base, size: Any = None, dtype: Any = F64) -> Any:
+        x = base(
+            family if np.dtype(dtype) == F64 else "integers" if family == "uniform" else "rounded",
+            _size(size),
+        )
+        return x if np.dtype(dtype) == F64 else base.tape.array(x).astype(dtype)[()]  # type: ignore[attr-defined]
+
+    return draw
+
+
+def _normal(base: Base, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    return loc + scale * base("normal", _size(size, loc, scale))
+
+
+def _uniform(base: Base, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    return low + (high - low) * base("uniform", _size(size, low, high))
+
+
+def _integers(base: Base, low: Any, high: Any = None, size: Any = None, endpoint: int = 0) -> Any:
+    low, high = (0, low) if high is None else (low, high)
+    return _whole_numbers(base, low, high + endpoint, size)
+
+
+def _randrange(base: Base, start: Any, stop: Any = None, step: int = 1) -> Any:
+    start, stop = (0, start) if stop is None else (start, stop)
+    return start + step * _whole_numbers(base, 0, -((start - stop) // step), None)
+
+
+def _exponential(base: Base, scale: Any = 1.0, size: Any = None) -> Any:
+    return -scale * np.log1p(-base("integers", _size(size, scale)))
+
+
+def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
+    if type(n) is not int:
+        return NotImplemented
+    return np.sum(base("integers", (n, *_size(size, p))) < p, axis=0)
+
+
+# The families "integers" and "rounded" are uniform and normal numbers that only a key can give.
+_PYTHON: dict[str, Callable[..., Any]] = {
+    "random": lambda base: base("uniform", ()),
+    "uniform": lambda base, a, b: _uniform(base, a, b),
+    "gauss": lambda base, mu=0.0, sigma=1.0: _normal(base, mu, sigma),
+    "normalvariate": lambda base, mu=0.0, sigma=1.0: mu + sigma * base("rounded", ()),
+    "lognormvariate": lambda base, mu, sigma: np.exp(mu + sigma * base("rounded", ())),
+    "expovariate": lambda base, lambd=1.0: -np.log1p(-base("uniform", ())) / lambd,
+    "randint": lambda base, a, b: _whole_numbers(base, a, b + 1, None),
+    "randrange": _randrange,
+    "choice": lambda base, items: _choices(base, items)[0],
+    "choices": _choices,
+}
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("random", "random_sample"), _standard("uniform")),
+    "standard_normal": _standard("normal"),
+    "rand": lambda base, *size: base("uniform", _size(size)),
+    "randn": lambda base, *size: base("normal", _size(size)),
+    "normal": _normal,
+    "uniform": _uniform,
+    "exponential": _exponential,
+    "lognormal": lambda base, mean=0.0, sigma=1.0, size=None: np.exp(
+        _normal(base, mean, sigma, size)
+    ),
+    "binomial": _bernoulli,
+    "randint": lambda base, low, high=None, size=None: _whole_numbers(base, low, high, size),
+    "integers": _integers,
+    "choice": _choice,
+    "permutation": _permutation,
+}
+
+
+class _Keyed:
+    """Standard numbers from a generator outside the function."""
+
+    def __init__(self, tape: Tape, key: Buffer, row: Buffer) -> None:
+        self.tape, self.key, self.row, self.sites = tape, key, row, 0
+
+    def _mixed(self, state: Atom, position: Atom) -> Atom:
+        """Go `position` steps along the SplitMix64 sequence that starts at `state`."""
+        let = self.tape.builder.let
+        z = let(ops.ADD, state, let(ops.MUL, position, literal(0x9E3779B97F4A7C15, INT)))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            z = let(integers.BIT_XOR, z, let(integers.SHIFT_IN_ZEROS, z, literal(shift, INT)))
+            z = let(ops.MUL, z, literal(factor, INT))
+        return z
+
+    def _share(self, bits: Atom, drop: int, width: int) -> Traced:
+        let = self.tape.builder.let
+        top = let(
+            integers.SHIFT_IN_ZEROS,
+            let(integers.SHIFT_LEFT, bits, literal(drop, INT)),
+            literal(64 - width, INT),
+        )
+        return Traced(self.tape.builder.convert(top, F64), PYTHON[float], FROM_DATA) * 2.0**-width  # type: ignore[no-any-return]
+
+    def __call__(self, family: str, shape: Sequence[int]) -> Any:
+        builder, self.sites = self.tape.builder, self.sites + 1
+        state = self._mixed(builder.load(self.key), literal(self.sites, INT))
+        loops = [region.index for region in self.tape.region.stack() if region.index]
+        for position in (builder.load(self.row), *loops):
+            state = self._mixed(state, position)
+
+        def number(index: Sequence[Index]) -> Any:
+            flat = Index()
+            for i, n in zip(index, shape, strict=True):
+                flat = flat * n + i
+            bits = self._mixed(state, builder.atom(flat)) if shape else state
+            if family in ("uniform", "integers"):
+                return self._share(bits, 0, 53)
+            radius = operate(ops.SQRT, -2 * operate(ops.LOG, 1 - self._share(bits, 0, 38)))
+            return radius * operate(ops.COS, 2 * math.pi * self._share(bits, 38, 26))
+
+        return result(whole.generate(tuple(shape), number)) if shape else number(())
+
+
+class _Drawn:
+    """Standard numbers of one family, from a table that a generator made inside fills."""
+
+    def __init__(self, tape: Tape, generator: Any) -> None:
+        self.tape, self.generator, self.birth = tape, generator, tape.birth(generator)
+        self.start, self.family, self.position = _twin(generator), "", 0
+        self.table = Storage(Buffer((OPEN,), F64, "draws"), PYTHON[float])
+        self.table.region = tape.root
+        self.needs: list[tuple[Region, int]] = []
+        with tape.at(self.birth):
+            tape.born(self)
+
+    def numbers(self, generator: Any, count: int) -> Any:
+        if isinstance(generator, random.Random):
+            draw = generator.random if self.family == "uniform" else generator.gauss
+            return np.array([draw() for _ in range(count)])
+        return (generator.random if self.family == "uniform" else generator.standard_normal)(count)
+
+    def __call__(self, family: str, shape: Sequence[int]) -> Any:
+        tape, size = self.tape, math.prod(shape)
+        regions = tape.region.stack()[self.birth.home().depth + 1 :]
+        need = size * math.prod(region.index.high + 1 for region in regions if region.index)
+        self.family = self.family or family
+        if family != self.family or family not in ("uniform", "normal") or need > MOST_DRAWN:
+            raise NotImplementedError
+        self.needs.append((tape.region, need))
+        self.table.causes |= tape.causes(self.birth.home())
+        first = index_of(self.position)
+        tape.touch(Attribute(self, "position"))
+        self.position += size
+        if not shape:
+            return self.table.load([first])
+        flat = whole.generate((size,), lambda index: self.table.load([first + index[0]]))
+        return result(whole.reshaped(flat, tuple(shape)))
+
+    def finish(self) -> Any:
+        alive = [n for region, n in self.needs if not any(r.abandoned for r in region.stack())]
+        numbers = self.numbers(_twin(self.start), max(sum(alive), 1))
+        self.table.buffer.shape = numbers.shape
+        return numbers
+
+
+class Draws:
+    """The generators that one trace draws from."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.row = Buffer((), INT, "row")
+        self.keyed: dict[Any, _Keyed] = {}
+        self.drawn: dict[Any, _Drawn] = {}
+        self.tables: list[_Drawn] = []
+
+    def draw(self, method: Any, is_plain: bool, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a generator's method. `is_plain` says that no argument is traced."""
+        tape, generator, name = self.tape, method.__self__, method.__name__
+        rule = (_PYTHON if isinstance(generator, random.Random) else _NUMPY).get(name)
+        shared = generator is random.random.__self__ or generator is np.random.rand.__self__  # type: ignore[attr-defined]
+        if shared or tape.is_outside(generator):
+            if generator not in self.keyed:
+                self.keyed[generator] = _Keyed(tape, Buffer((), INT, "key"), self.row)
+            return self._by_rule(rule, self.keyed[generator], name, FROM_DATA, args, kwargs)
+        causes = tape.causes(tape.birth(generator))
+        if not causes and is_plain and self._catch_up(generator):
+            return method(*args, **kwargs)
+        if generator not in self.drawn:
+            self.drawn[generator] = _Drawn(tape, generator)
+            self.tables.append(self.drawn[generator])
+        base = self.drawn[generator]
+        return self._by_rule(rule, base, name, causes | base.table.causes, args, kwargs)
+
+    def _catch_up(self, generator: Any) -> bool:
+        """Move a generator past what its table gave, if it is known how much that is."""
+        if (base := self.drawn.get(generator)) and type(base.position) is int:
+            base.numbers(generator, base.position)
+            del self.drawn[generator]
+        return generator not in self.drawn
+
+    def _by_rule(self, rule: Any, base: Any, name: str, causes: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            out = rule(base, *args, **kwargs) if rule else NotImplemented
+        except NotImplementedError:
+            out = NotImplemented
+        if out is NotImplemented:
+            problem = (
+                f"draws with `{name}`, which compiled code cannot do here. Use uniform or normal "
+                "numbers, integers or a weighted choice, from a generator outside the function."
+            )
+            self.tape.refuse(problem, causes or FROM_DATA)
+        return as_python(out)
+
+    def count(self) -> int:
+        """Count the places in the code that have drawn so far."""
+        return sum(base.sites for base in self.keyed.values())

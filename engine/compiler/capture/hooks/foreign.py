@@ -1,0 +1,229 @@
+"""Calls code that is not rewritten: built-in functions, libraries, and functions with no source."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from engine.arrays.dispatch import apply_function, apply_ufunc, replacement
+from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
+from engine.compiler.capture.guards.origins import package_of
+from engine.compiler.capture.hooks.access import (
+    SIMPLE,
+    STAND_INS,
+    changing,
+    fresh,
+    holds_stand_ins,
+    is_users,
+    peek,
+    writable,
+)
+from engine.compiler.capture.hooks.draws import GENERATORS
+from engine.compiler.capture.hooks.substitutes import checked_math
+from engine.compiler.capture.stand_ins.externals import base_of
+from engine.compiler.capture.stand_ins.labels import Label
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
+from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
+from engine.compiler.capture.tape.tape import Tape
+from engine.value import Value
+from engine.watching.likeness import ABSENT
+
+_DISPATCHER = type(np.sum)
+# NumPy's functions and methods that store into their first argument.
+_STORES = {"at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
+_STORING_METHODS = _STORES | {"sort", "partition"}
+
+
+def deep(tape: Tape, x: Any, depth: int = 3) -> Any:
+    """Return `x` with the stand-ins in it that have taken over from real lists and arrays."""
+    x = peek(x)
+    kind = type(x)
+    if kind not in (list, tuple, dict) or not depth or not (tape.promoted or tape.aliases.links):
+        return x
+    items = list(x.values()) if kind is dict else x
+    if all(map(is_number, set(map(type, items)))):
+        return x
+    seen = [deep(tape, item, depth - 1) for item in items]
+    if all(a is b for a, b in zip(seen, items, strict=True)):
+        return x
+    return dict(zip(x, seen, strict=True)) if kind is dict else kind(seen)
+
+
+def _causes(x: Any, depth: int = 4) -> Causes:
+    if issubclass(type(x), Value) or type(x) in (Cursor, Clause):
+        return FROM_DATA
+    if issubclass(type(x), STAND_INS):
+        return getattr(x, "causes", FROM_DATA)
+    if isinstance(x, np.ndarray):
+        return FROM_DATA if x.dtype == object else NO_CAUSES
+    items = x.values() if isinstance(x, dict) else x if isinstance(x, (list, tuple)) else ()
+    return NO_CAUSES.union(*(_causes(item, depth - 1) for item in items if depth))
+
+
+def _name(function: Any) -> str:
+    module = (getattr(function, "__module__", None) or "").partition("._")[0]
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{module}.{name}" if module not in ("", "builtins", "__main__") else name
+
+
+def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as it is, and see to it that nothing it does goes unnoticed."""
+    owner = getattr(function, "__self__", None)
+    is_container = isinstance(owner, (list, dict, set, deque))
+    if args and type(args[0]) is Label and _is_pure(function) and not holds_stand_ins(args[1:]):
+        return args[0].mapped(lambda option: function(option, *args[1:], **kwargs))
+    if not is_container:
+        args, kwargs = deep(tape, args), deep(tape, kwargs)
+    is_traced = not is_container and holds_stand_ins((args, kwargs))
+    is_ours = package_of(function) == "engine"
+    try:
+        if _is_numpys(function, owner):
+            return fresh(_call_numpy(tape, function, owner, is_traced, args, kwargs))
+        if is_traced and (ours := replacement(function)):
+            is_math = getattr(function, "__module__", "") == "math"
+            return checked_math(ours, *args) if is_math else ours(*args, **kwargs)
+        if is_ours:
+            return fresh(function(*args, **kwargs))
+        return fresh(_watched(tape, function, owner, args, kwargs))
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
+        if tape.again:  # NumPy puts errors of its own in place of others
+            raise tape.again from None
+        if tape.refused and tape.refused is not error:
+            raise tape.refused from None
+        is_sourceless = type(function) is FunctionType and is_users(function)
+        is_about_types = isinstance(error, (TypeError, AttributeError))
+        if not (is_traced and is_about_types) or tape.refused or is_ours or is_sourceless:
+            raise
+        problem = f"calls {_name(function)}, which cannot take traced values: {error}"
+    tape.refuse(problem, _causes((args, kwargs)))
+
+
+def _is_pure(function: Any) -> bool:
+    """Say whether a function only looks a string up."""
+    is_method = isinstance(getattr(function, "__self__", None), (dict, list, tuple, str))
+    return function is ord or (is_method and function.__name__ in ("get", "index", "find", "count"))
+
+
+def _is_numpys(function: Any, owner: Any) -> bool:
+    return isinstance(function, (np.ufunc, _DISPATCHER)) or (
+        issubclass(type(owner), (np.ufunc, np.ndarray))
+        and hasattr(owner, getattr(function, "__name__", ""))
+    )
+
+
+def _call_numpy(
+    tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwargs: Any
+) -> Any:
+    name, is_method = function.__name__, issubclass(type(owner), np.ndarray)
+    if is_method and name in _STORING_METHODS:
+        return getattr(writable(tape, owner, *args[-1:] or [0]), name)(*args, **kwargs)
+    if is_method:
+        owner = tape.see(owner)
+        is_numeric = owner.dtype != object or (owner.size and holds_stand_ins(owner.flat[0], 0))
+        lifts = is_numeric and (
+            is_traced or (owner.dtype == object and name not in ("tolist", "item"))
+        )
+        return getattr(tape.array(owner) if lifts else owner, name)(*args, **kwargs)
+    if name in _STORES and args:
+        args = (writable(tape, args[0], *args[1:]), *args[1:])
+    if (out := kwargs.get("out")) is not None:
+        kwargs["out"] = writable(tape, out[0] if type(out) is tuple else out, *args)
+    if not is_traced and not holds_stand_ins((args[:1], kwargs)):
+        return function(*args, **kwargs)
+    args = [tape.call(list, x) if type(x) in (Cursor, TracedRange) else x for x in args]
+    if isinstance(function, _DISPATCHER):
+        if name in ("stack", "vstack") and type(args[0]) is TracedList and len(args) == 1:
+            return _stacked(tape.array(args[0]).copy(), name, **kwargs)
+        return apply_function(function, tuple(args), kwargs)
+    if isinstance(function, np.ufunc):
+        return apply_ufunc(function, "__call__", *args, **kwargs)
+    return apply_ufunc(owner, name, *args, **kwargs)
+
+
+def _stacked(array: Any, name: str, axis: int = 0) -> Any:
+    """Stack a list that a loop has filled, whose items already lie side by side."""
+    if name == "vstack":
+        return (
+            array.reshape(-1, *array.shape[2:]) if array.ndim > 2 else array.reshape(len(array), -1)
+        )
+    return np.moveaxis(array, 0, axis)
+
+
+def _places(x: Any, depth: int) -> Iterator[Place]:
+    """Yield the places that code which is given `x` could well change."""
+    kind = type(x)
+    if (kind in SIMPLE and kind not in (tuple, FunctionType)) or issubclass(
+        kind, (*STAND_INS, Value, type)
+    ):
+        return
+    found: list[Place] = []
+    if kind is FunctionType:
+        if is_users(x) and "_gw" not in x.__code__.co_freevars:
+            found = list(map(Variable, x.__closure__ or ()))
+    elif issubclass(kind, (list, set, deque)):
+        found = [Contents(x)]
+    elif issubclass(kind, dict):
+        found = [Item(x, key) for key in x]
+    elif kind is not tuple and hasattr(x, "__dict__") and depth:
+        found = [Attribute(x, name) for name in vars(x)]
+    yield from found
+    if depth:
+        for inner in (
+            x if kind is tuple else (place.get() for place in found if type(place) is not Contents)
+        ):
+            yield from _places(inner, depth - 1)
+
+
+def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    """Call a function, and then tell the tape what it has changed of all that it was given."""
+    given = [
+        x
+        for x in (owner, function, *args, *kwargs.values())
+        if type(x) not in SIMPLE or type(x) in (tuple, FunctionType)
+    ]
+    for x in given:
+        is_iterator = hasattr(type(x), "__next__") and type(x) not in (Cursor, Clause)
+        if (is_iterator or isinstance(x, GENERATORS)) and tape.is_local(x):
+            changing(tape, x)
+    given = [x for x in given if not tape.is_fresh(x) or type(x) in (tuple, FunctionType)]
+    is_sourceless = type(function) is FunctionType and is_users(function)
+    depth = (
+        3
+        if is_sourceless and tape.region is not tape.root
+        else int(is_sourceless or "setattr" in _name(function))
+    )
+    before = [(place, place.get()) for x in given for place in _places(x, depth)]
+    keys = [
+        (x, {*(x if isinstance(x, dict) else vars(x))})
+        for x in given
+        if isinstance(x, dict) or (depth and hasattr(x, "__dict__") and not isinstance(x, type))
+    ]
+    arrays = [
+        x
+        for x in (*given, *(old for _, old in before))
+        if type(x) is np.ndarray and not tape.is_fresh(base_of(x)) and tape.is_local(base_of(x))
+    ]
+    copies = [(x, x.copy()) for x in arrays]
+    if isinstance(owner, OrderedDict) and function.__name__ == "move_to_end":
+        changing(tape, owner)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        for x, names in keys:
+            kind: Callable[[Any, Any], Place] = Item if isinstance(x, dict) else Attribute
+            before += [
+                (kind(x, k), ABSENT) for k in (x if kind is Item else vars(x)) if k not in names
+            ]
+        for place, old in before:
+            if not is_same(old, place.get()):
+                tape.touch(place, old)
+        for array, old in copies:
+            if array.tobytes() != old.tobytes():
+                array[...] = old
+                changing(tape, base_of(array))

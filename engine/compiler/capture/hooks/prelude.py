@@ -1,0 +1,136 @@
+"""Some built-in functions in plain Python. Rewritten, their loops and branches compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from statistics import StatisticsError
+from typing import Any
+
+import numpy as np
+
+_NOTHING: Any = object()
+
+
+def total(items: Iterable[Any], /, start: Any = 0) -> Any:
+    for x in items:
+        start = start + x
+    return start
+
+
+def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+    for x in items:
+        start = start * x
+    return start
+
+
+def fold(function: Callable[[Any, Any], Any], items: Iterable[Any], start: Any = _NOTHING) -> Any:
+    if start is _NOTHING:
+        items = list(items)
+        start, items = items[0], items[1:]
+    for x in items:
+        start = function(start, x)
+    return start
+
+
+def running(items: Any, function: Callable[[Any, Any], Any], start: Any) -> list[Any]:
+    if start is None:
+        if len(items) == 0:
+            return []
+        start, items = items[0], items[1:]
+    out = [start]
+    for x in items:
+        start = function(start, x)
+        out.append(start)
+    return out
+
+
+def average(items: Iterable[Any]) -> Any:
+    items = list(items)
+    if len(items) == 0:
+        raise StatisticsError("a mean needs at least one number")
+    return total(items) / len(items)
+
+
+def listed(items: Iterable[Any]) -> list[Any]:
+    out: list[Any] = []
+    for x in items:
+        out.append(x)
+    return out
+
+
+def extreme(
+    beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, default: Any = _NOTHING
+) -> Any:
+    """As `max` and `min` do, keep the first of equals."""
+    items = args if len(args) > 1 else args[0]
+    items = items if isinstance(items, (list, tuple, np.ndarray)) else list(items)
+    if len(items) == 0:
+        if default is _NOTHING:
+            raise ValueError("max or min of an empty sequence")
+        return default
+    best = items[0]
+    score = best if key is None else key(best)
+    for i in range(1, len(items)):
+        x = items[i]
+        rival = x if key is None else key(x)
+        if beats(rival, score):
+            best, score = x, rival
+    return score if key is None else best
+
+
+def some(items: Iterable[Any]) -> bool:
+    for x in items:  # noqa: SIM110
+        if x:
+            return True
+    return False
+
+
+def every(items: Iterable[Any]) -> bool:
+    for x in items:  # noqa: SIM110
+        if not x:
+            return False
+    return True
+
+
+def contains(items: Iterable[Any], x: Any) -> bool:
+    return some(item == x for item in items)
+
+
+def compare(test: Callable[[Any, Any], Any], xs: Sequence[Any], ys: Sequence[Any]) -> Any:
+    for x, y in zip(xs, ys, strict=False):
+        if x != y:
+            return test(x, y)
+    return test(len(xs), len(ys))
+
+
+def ordered(items: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(items)
+    keys = items if key is None else [key(x) for x in items]
+    if len(items) > 32 and not isinstance(keys[0], (tuple, list)):
+        order = np.argsort(-np.array(keys) if reverse else np.array(keys), kind="stable")
+    else:  # each item's place is the number of those that go before it
+        order = np.zeros(len(items), int)
+        for i in range(len(items)):
+            place = 0
+            for j in range(len(items)):
+                a, b = (keys[i], keys[j]) if reverse else (keys[j], keys[i])
+                if a < b or (j < i and not b < a):
+                    place += 1
+            order[place] = i
+    return [items[i] for i in order]
+
+
+def bisect(right: bool, items: Sequence[Any], x: Any, lo: int = 0, hi: Any = None) -> int:
+    hi = len(items) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if x < items[middle] if right else not items[middle] < x:
+            hi = middle
+        else:
+            lo = middle + 1
+    return lo
+
+
+def is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    gap = abs(a - b)
+    return a == b or (gap < np.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))

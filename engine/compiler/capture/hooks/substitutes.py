@@ -1,0 +1,368 @@
+"""What rewritten code calls in place of built-in functions."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import math
+import operator
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from engine import ops
+from engine.compiler.capture.flow.loops import collect
+from engine.compiler.capture.flow.scopes import truth
+from engine.compiler.capture.flow.sequences import (
+    Clause,
+    Cursor,
+    Sequence,
+    TracedRange,
+    Yield,
+    length,
+    sequence_of,
+)
+from engine.compiler.capture.hooks import prelude
+from engine.compiler.capture.hooks.access import (
+    SIMPLE,
+    STAND_INS,
+    Attributes,
+    Text,
+    attribute,
+    fresh,
+    holds_stand_ins,
+    item,
+    own_method,
+)
+from engine.compiler.capture.hooks.operators import binary, compare
+from engine.compiler.capture.signature import EXACT
+from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
+from engine.compiler.capture.stand_ins.identity import need_the_very, origin_of
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.memory import alike
+from engine.compiler.capture.stand_ins.patterns import Unusable
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    as_python,
+    atom_of,
+    cast,
+    operate,
+)
+from engine.compiler.capture.tape.kinds import PYTHON
+from engine.compiler.capture.tape.places import Attribute
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import BOOL, F64, MOST
+from engine.value import Value, constant
+from engine.watching.likeness import stored
+
+Function = Callable[..., Any]
+SUBSTITUTES: dict[Any, Function] = {}
+_A_VALUE = constant(0.0)
+DECLINED: Any = object()  # from a substitute: the real function will do
+
+
+def instead_of(*originals: Any, always: bool = False) -> Callable[[Function], Function]:
+    """Register a substitute. Unless `always`, it serves only where a stand-in or Value is given."""
+
+    def register(function: Function) -> Function:
+        def substitute(*args: Any, **kwargs: Any) -> Any:
+            wanted = always or holds_stand_ins(args) or "key" in kwargs or holds_stand_ins(kwargs)
+            wanted = wanted or any(isinstance(x, Iterator) for x in args)  # it may give stand-ins
+            return function(*args, **kwargs) if wanted else DECLINED
+
+        SUBSTITUTES.update(dict.fromkeys(originals, substitute))
+        return function
+
+    return register
+
+
+def _value(data: Any, _children: Any = "", _op: str = "", label: str = "") -> Any:
+    is_leaf = type(data) is Traced and (isinstance(_children, str) or not _children)
+    return current().leaf(data) if is_leaf else DECLINED
+
+
+def _in_python(function: Function, *first: Any) -> Function:
+    return lambda *args, **kwargs: current().call(function, *first, *args, **kwargs)
+
+
+for _original, _function in (
+    (sum, _in_python(prelude.total)),
+    (math.fsum, _in_python(prelude.total)),
+    (math.prod, _in_python(prelude.product)),
+    (functools.reduce, _in_python(prelude.fold)),
+    (max, _in_python(prelude.extreme, partial(compare, "gt"))),
+    (min, _in_python(prelude.extreme, partial(compare, "lt"))),
+    (statistics.fmean, _in_python(prelude.average)),
+    (statistics.mean, _in_python(prelude.average)),
+    (any, _in_python(prelude.some)),
+    (all, _in_python(prelude.every)),
+    (sorted, _in_python(prelude.ordered)),
+    (bisect.bisect_left, _in_python(prelude.bisect, False)),
+    (bisect.bisect_right, _in_python(prelude.bisect, True)),
+    (math.isclose, _in_python(prelude.is_close)),
+    (divmod, lambda x, y: (x // y, x % y)),
+    (bool, truth),
+    (operator.getitem, item),
+    (range, lambda *ends: TracedRange(*((0, *ends) if len(ends) == 1 else ends))),
+    (Value, _value),
+    (constant, lambda x: current().leaf(x)),
+):
+    instead_of(_original)(_function)
+for _name in ("add", "sub", "mul", "truediv", "matmul"):
+    instead_of(getattr(operator, _name))(partial(binary, _name))
+
+
+def single(x: Any) -> Any:
+    """Return a Value, or an array of one element, as a Traced."""
+    if isinstance(x, np.ndarray) and x.size != 1:
+        raise TypeError("only an array of one element can be converted to a Python number")
+    return x if type(x) is Traced else current().array(x).reshape(())[()]
+
+
+@instead_of(float)
+def as_float(x: Any) -> Any:
+    """As a Value keeps its gradient, it stays a Value."""
+    x = single(x)
+    return x if x.kind.is_value else cast(x, PYTHON[float])
+
+
+def _as_int(op: Any, x: Any) -> Any:
+    tape, x = current(), single(x)
+    if x.kind.dtype.kind == "f":
+        x = operate(op, tape.number(x))
+        tape.check(atom_of(x == x, BOOL), ValueError, "cannot convert float NaN to integer")
+        problem = "cannot convert a float that is infinite or past 2**62 to an integer"
+        tape.check(atom_of(abs(x) <= float(EXACT), BOOL), OverflowError, problem)
+    x = cast(x, PYTHON[int])
+    if type(x) is Traced:
+        x.atom.low, x.atom.high = max(x.atom.low, -EXACT), min(x.atom.high, EXACT)  # type: ignore[misc]
+    return x
+
+
+instead_of(int, math.trunc)(partial(_as_int, ops.TRUNC))
+instead_of(math.floor)(partial(_as_int, ops.FLOOR))
+instead_of(math.ceil)(partial(_as_int, ops.CEIL))
+
+
+@instead_of(round)
+def _round(x: Any, ndigits: int | None = None) -> Any:
+    if ndigits is None:
+        return _as_int(ops.RINT, x)
+    x = single(x)
+    rounded = operate(ops.RINT, x * 10.0**ndigits) / 10.0**ndigits
+    return cast(rounded, x.kind)
+
+
+def checked_math(function: Function, *args: Any) -> Any:
+    """Call one of `math`'s functions, which gives Python's floats and may raise what `try` sees."""
+    tape = current()
+    numbers = [as_float(x) if holds_stand_ins(x, 0) and np.ndim(x) == 0 else x for x in args]
+    out = function(*numbers)
+    if type(out) is not Traced or out.kind.is_value:
+        return out
+    out = as_python(out)
+    kinds = [kind for kind in (ValueError, OverflowError) if tape.catcher(kind)]
+    if kinds and out.kind.dtype == F64:
+        given = functools.reduce(operator.and_, [abs(x) < np.inf for x in numbers])
+        fine = operate(ops.WHERE, given, abs(out) < np.inf, True)
+        tape.check(atom_of(fine, BOOL), kinds[0], "math domain error")
+    return out
+
+
+@instead_of(len, always=True)
+def _len(x: Any) -> Any:
+    method = own_method(x, "__len__")
+    return current().call(method, x) if method else length(x)
+
+
+@instead_of(abs, always=True)
+def _abs(x: Any) -> Any:
+    method = own_method(x, "__abs__")
+    return current().call(method, x) if method else fresh(abs(x))
+
+
+def _settle_type(x: Any) -> None:
+    if (origin := origin_of(x)) and origin.shelf.is_mixed:
+        need_the_very(x)
+
+
+@instead_of(isinstance, always=True)
+def _isinstance(x: Any, kinds: Any) -> bool:
+    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
+    if type(x) is Traced and any(isinstance(z, kinds) for z in (0, 0.0, np.float64(0), _A_VALUE)):
+        _settle_type(x)
+    return isinstance(x, kinds)
+
+
+@instead_of(id, always=True)
+def _id(x: Any) -> int:
+    need_the_very(x)
+    return id(x)
+
+
+@instead_of(hasattr, always=True)
+def _hasattr(owner: Any, name: str) -> bool:
+    current().consult(Attribute(owner, name))
+    if type(owner) not in SIMPLE and type(found := stored(owner, name)) is Unusable:
+        current().refuse(found.problem, found.causes)
+    return hasattr(owner, name)
+
+
+@instead_of(type, always=True)
+def _type(*args: Any) -> Any:
+    if len(args) != 1:
+        return DECLINED
+    _settle_type(args[0])
+    kind = type(args[0])
+    return args[0].__class__ if issubclass(kind, STAND_INS) else str if kind is Text else kind
+
+
+@instead_of(getattr, always=True)
+def _getattr(owner: Any, name: str, *default: Any) -> Any:
+    return attribute(owner, name) if not default or _hasattr(owner, name) else default[0]
+
+
+@instead_of(setattr, always=True)
+def _setattr(owner: Any, name: str, x: Any) -> None:
+    Attributes(owner)[name] = x
+
+
+def listed(items: Any = ()) -> Any:
+    """Return `list(items)`."""
+    tape, kind = current(), type(items)
+    if kind is TracedList:
+        return items.copy()
+    if kind is Clause:
+        return tape.call(prelude.listed, items)
+    if kind in (Cursor, TracedArray, TracedRange, Selection):
+        sequence = sequence_of(items)
+        assert sequence is not None
+        return collect(sequence)
+    return DECLINED
+
+
+instead_of(list)(listed)
+instead_of(tuple)(lambda items: DECLINED if (made := listed(items)) is DECLINED else tuple(made))
+
+
+def _sequences(*iterables: Any) -> list[Sequence] | None:
+    """Take all the iterables as Sequences, or none."""
+    cursors = [id(x) for x in iterables if type(x) is Cursor]
+    others = [sequence_of(x) for x in iterables if type(x) is not Cursor]
+    if None in others or len(set(cursors)) < len(cursors) or not iterables:
+        return None
+    return [x.take() if type(x) is Cursor else others.pop(0) for x in iterables]  # type: ignore[misc]
+
+
+def _shortest(parts: list[Sequence]) -> Any:
+    lengths = [part.length() for part in parts if part.length() is not MOST] or [MOST]
+    if Traced not in map(type, lengths):
+        return min(lengths)
+    return functools.reduce(
+        lambda a, b: a if alike((a,), (b,)) else operate(ops.MINIMUM, a, b), lengths
+    )
+
+
+@instead_of(zip, always=True)
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if (parts := _sequences(*iterables)) is None:
+        return DECLINED
+    for part in parts[1:] if strict else ():
+        equal = part.length() == parts[0].length()
+        if equal is False:
+            raise ValueError("zip() was given arguments of different lengths")
+        current().check(atom_of(equal, BOOL), ValueError, "zip() was given different lengths")
+    site = next((part.site for part in parts if part.site), None)
+    return Cursor(
+        Sequence(lambda: _shortest(parts), lambda i: tuple(p.item(i) for p in parts), site=site)
+    )
+
+
+@instead_of(enumerate, always=True)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if (parts := _sequences(iterable)) is None:
+        return DECLINED
+    return Cursor(parts[0]._replace(item=lambda i: (i + start, parts[0].item(i))))
+
+
+@instead_of(reversed, always=True)
+def _reversed(items: Any) -> Any:
+    if type(items) is Cursor or (whole := sequence_of(items)) is None:
+        return DECLINED
+    count = whole.length()
+    return Cursor(whole._replace(length=lambda: count, item=lambda i: whole.item(_back(count, i))))
+
+
+def _back(count: Any, i: Any) -> Any:
+    k = count - 1 - i
+    if type(k) is Traced:
+        k.atom.low = max(k.atom.low, 0)  # type: ignore[misc]
+    return k
+
+
+@instead_of(map, always=True)
+def _map(function: Function, *iterables: Any) -> Any:
+    if (rows := _zip(*iterables)) is DECLINED:
+        return map(current().callee(function), *iterables)
+    whole, call = rows.take(), current().callee(function)
+    return Cursor(whole._replace(item=lambda i: call(*whole.item(i))))
+
+
+@instead_of(itertools.count, always=True)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    return Cursor(Sequence(lambda: MOST, lambda i: start + step * i))
+
+
+@instead_of(itertools.pairwise, always=True)
+def _pairwise(items: Any) -> Any:
+    if type(items) is Cursor or (whole := sequence_of(items)) is None:
+        return DECLINED
+    count = TracedRange(1, whole.length()).length
+    return Cursor(Sequence(lambda: count, lambda i: (whole.item(i), whole.item(i + 1))))
+
+
+@instead_of(itertools.accumulate, always=True)
+def _accumulate(items: Any, func: Any = operator.add, *, initial: Any = None) -> Any:
+    if not isinstance(items, (list, tuple, np.ndarray)):  # it may have no end
+        return DECLINED
+    sequence = sequence_of(current().call(prelude.running, items, func, initial))
+    return sequence and Cursor(sequence)
+
+
+def _choices(choose: Function, items: Any, *args: Any, **kwargs: Any) -> Any:
+    """Go over the choices of positions, which are a table of integers."""
+    if type(items) is Cursor or (whole := sequence_of(items)) is None:
+        return DECLINED
+    picks = np.array(list(choose(range(whole.length().__index__()), *args, **kwargs)), np.int64)
+    columns = [np.ascontiguousarray(column) for column in picks.T] if len(picks) else []
+
+    def choice(i: Any) -> tuple[Any, ...]:
+        return tuple(whole.item(as_python(item(column, i))) for column in columns)
+
+    return Cursor(Sequence(lambda: len(picks), choice))
+
+
+for _name in ("combinations", "permutations", "combinations_with_replacement"):
+    instead_of(getattr(itertools, _name), always=True)(partial(_choices, getattr(itertools, _name)))
+
+
+@instead_of(itertools.product, always=True)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    if not iterables or any(type(x) is Cursor or sequence_of(x) is None for x in iterables):
+        return DECLINED
+
+    def step(chosen: tuple[Any, ...], rest: tuple[Any, ...]) -> Any:
+        return Clause(rest[0], lambda x: step((*chosen, x), rest[1:])) if rest else Yield(chosen)
+
+    return fresh(step((), iterables * repeat))
+
+
+instead_of(np.ndindex, always=True)(
+    lambda *shape: (
+        _product(*map(range, shape[0] if type(shape[0]) is tuple else shape)) if shape else DECLINED
+    )
+)

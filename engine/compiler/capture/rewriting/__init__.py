@@ -1,0 +1,1 @@
+"""Makes a copy of a function in which branches, loops, stores and calls go through hooks."""

@@ -1,0 +1,1 @@
+"""What a traced function is given in place of numbers, arrays and lists."""

@@ -1,0 +1,345 @@
+"""TracedArray: the stand-in for a NumPy array, of numbers or of Values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from engine.arrays.methods import Methods
+from engine.compiler.capture.stand_ins import indexing, whole
+from engine.compiler.capture.stand_ins.memory import (
+    Shape,
+    Storage,
+    View,
+    alike,
+    index_of,
+    most,
+    nest,
+)
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, as_python, atom_of, kind_of
+from engine.compiler.capture.tape.kinds import Causes, Kind
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import BOOL, F64, DType
+from engine.op import NUMBERS, Op
+from engine.tracing import TraceError
+from engine.value import Value
+
+_MASKED = (
+    "selects x[mask], whose length depends on the data, and compiled code needs fixed shapes. "
+    "Write np.where(mask, x, 0) instead."
+)
+
+
+def view_of(x: Any) -> View:
+    """Return any array, nest of lists or single number as a View."""
+    return (x if type(x) is TracedArray else current().array(x)).view_
+
+
+def result(view: View) -> Any:
+    """Return an array or, as NumPy does for no axes, a number."""
+    return TracedArray(view) if view.shape else whole.element(view, ())
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: TracedArray, other: Any) -> Any:
+        new = getattr(self, f"__{name}__")(other)
+        if self.kind.dtype.kind != "f" and view_of(new).storage.kind.dtype.kind == "f":
+            raise TypeError(f"cannot cast floats into an array of {self.dtype} in place")
+        self[...] = new
+        return self
+
+    return method
+
+
+class TracedArray(Methods, Operators):
+    """An array. To `isinstance` it is an ndarray."""
+
+    def __init__(self, view: View) -> None:
+        self.view_ = view
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    @property
+    def causes(self) -> Causes:  # type: ignore[override]
+        return self.view_.causes
+
+    @property
+    def kind(self) -> Kind:
+        return whole.element_kind(self.view_)
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(object) if self.kind.is_value else self.kind.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.view_.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def data(self) -> Any:
+        return current().number(self)
+
+    @property
+    def real(self) -> TracedArray:
+        return self
+
+    @property
+    def flat(self) -> TracedArray:
+        return TracedArray(whole.reshaped(self.view_, (self.size,)))
+
+    def length(self) -> Any:
+        """Return `len(self)`, which may be traced."""
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __len__(self) -> int:
+        return self.length().__index__()  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        """Come apart into single stand-ins, for code that is not rewritten."""
+        if dtype is not None and np.dtype(dtype) != object:
+            float(self)
+        entries = np.empty([int(n) for n in self.shape], object)
+        for index in np.ndindex(entries.shape):
+            entries[index] = self[index]
+        return entries
+
+    def _key(self, key: Any) -> list[Any]:
+        """Return a key's entries, with Views for its arrays."""
+        entries: list[Any] = []
+        for entry in key if type(key) is tuple else (key,):
+            if type(entry) is np.ndarray and entry.dtype == bool:
+                entries += map(view_of, entry.nonzero())
+            elif type(entry) is list and entry and all(type(x) in (bool, np.bool_) for x in entry):
+                entries += map(view_of, np.nonzero(entry))
+            elif isinstance(entry, (np.ndarray, list, tuple, range)):
+                view = view_of(np.zeros(0, int) if type(entry) is list and not entry else entry)
+                is_number = not view.shape and view.storage.kind.dtype != BOOL
+                entries.append(whole.element(view, ()) if is_number else view)
+            else:
+                entries.append(entry)
+        return entries
+
+    def __getitem__(self, key: Any) -> Any:
+        entries = self._key(key)
+        if _is_mask(entries[0] if entries else None) and any(map(_narrows, entries[1:])):
+            whole_axes = [slice(None)] * len(view_of(key[0]).shape)
+            if not any(isinstance(entry, View) for entry in entries[1:]):
+                return self[(*whole_axes, *key[1:])][key[0]]
+        if (mask := _mask(entries)) is not None:
+            return Selection(self.copy(), whole.copied(mask))
+        if any(isinstance(entry, View) for entry in entries):
+            return TracedArray(indexing.gather(self.view_, entries))
+        view = indexing.sliced(self.view_, entries)
+        return TracedArray(view) if any(x is Ellipsis for x in entries) else result(view)
+
+    def __setitem__(self, key: Any, x: Any) -> None:
+        self.put_at(key, x)
+
+    def put_at(self, key: Any, x: Any, combine: Op | None = None) -> None:
+        """Do `self[key] = x`, or add `x` there once for each time that a place is named."""
+        tape, entries, view = current(), self._key(key), self.view_
+        if key is ... and not combine and type(x) is TracedArray and view.is_same(x.view_):
+            return None
+        if (mask := _mask(entries)) is not None:
+            if type(x) is Selection:
+                x = x.under(mask)
+            elif np.ndim(x) > self.ndim - len(mask.shape):
+                tape.refuse(_MASKED, mask.causes)
+            return self._put_where(mask, x, combine)
+        if isinstance(x, (Value, *NUMBERS)) and not any(
+            isinstance(entry, View) for entry in entries
+        ):
+            x, target = tape.each(lambda x: x, x), indexing.sliced(view, entries)
+            view.storage.admit(kind_of(x))
+            view.storage.causes |= target.causes
+            with nest(target.shape) as index:
+                target.store(index, x, combine)
+            return tape.wrote(view.storage.identity)
+        source = view_of(x)
+        view.storage.admit(source.storage.kind)
+        if any(isinstance(entry, View) for entry in entries):
+            indexing.scatter(view, entries, source, combine)
+        else:
+            target = indexing.sliced(view, entries)
+            view.storage.causes |= target.causes
+            whole.assign(target, source, combine)
+        tape.wrote(view.storage.identity)
+
+    def _put_where(self, mask: View, x: Any, combine: Op | None) -> None:
+        tape, view, source = current(), self.view_, whole.copied(view_of(x))
+        view.storage.admit(source.storage.kind)
+        source, mask = whole.broadcast(source, self.shape), whole.copied(mask)
+        view.storage.causes |= mask.causes
+        with nest(self.shape) as index:
+            chosen = mask.load(index[: len(mask.shape)])
+            with tape.builder.when(atom_of(chosen, BOOL)):
+                view.store(index, source.load(index), combine)
+        tape.wrote(view.storage.identity)
+
+    def fill(self, x: Any) -> None:
+        self[...] = x
+
+    def reshape(self, *shape: Any, order: str = "C") -> TracedArray:
+        lengths = list(
+            shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape
+        )
+        if order == "F":
+            return self.T.reshape(lengths[::-1]).T
+        for axis, n in enumerate(lengths):
+            if type(n) is not Traced and n == -1:
+                others = math.prod(lengths[:axis] + lengths[axis + 1 :])
+                lengths[axis] = self.size // max(int(others), 1) if others != 1 else self.size
+        view = self.view_ if whole.can_view(self.view_, lengths) else whole.copied(self.view_)
+        return TracedArray(whole.reshaped(view, tuple(lengths)))
+
+    def ravel(self, order: str = "C") -> TracedArray:
+        source = self.T if order == "F" else self
+        return (source if whole.is_contiguous(source.view_) else source.copy()).reshape(-1)
+
+    def transpose(self, *axes: Any) -> TracedArray:
+        view, given = self.view_, axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError("axes don't match array")
+        shape, steps = [view.shape[a] for a in order], [view.steps[a] for a in order]
+        return TracedArray(View(view.memory, tuple(shape), view.origin, steps, view.causes))
+
+    @property
+    def T(self) -> TracedArray:
+        return self.transpose()
+
+    def astype(self, dtype: Any, copy: bool = True) -> TracedArray:
+        kind, dtype = self.kind, np.dtype(dtype)
+        if dtype.kind not in "biufO":
+            raise TypeError(f"compiled code has real numbers only, not {dtype}")
+        if dtype.kind == "O" or (dtype == F64 and kind.is_value):
+            new = kind
+        else:
+            new = Kind(dtype, levels=kind.levels if dtype.kind == "f" else frozenset())
+        return self if new == kind and not copy else TracedArray(whole.copied(self.view_, new))
+
+    def copy(self, order: str = "C") -> TracedArray:
+        return TracedArray(whole.copied(self.view_))
+
+    def __copy__(self) -> TracedArray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> TracedArray:
+        return self.copy()
+
+    def item(self, *index: Any) -> Any:
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        x = self[index] if len(index) > 1 else self.flat[index[0] if index else 0]
+        return as_python(x)
+
+    def tolist(self) -> Any:
+        return current().listed(self) if self.shape else self.item()
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("sub"), _in_place("mul")
+    __itruediv__, __ipow__ = _in_place("truediv"), _in_place("pow")
+    __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
+    __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+
+
+def _is_mask(x: Any) -> bool:
+    kind = x.storage.kind if isinstance(x, View) else x.kind if type(x) is Traced else None
+    return kind is not None and kind.dtype == BOOL
+
+
+def _narrows(x: Any) -> bool:
+    return x is not Ellipsis and not (type(x) is slice and x == slice(None))
+
+
+def _mask(entries: Sequence[Any]) -> View | None:
+    """Return the traced mask that is all of a key, if there is one."""
+    masks = [view_of(x) if type(x) is Traced else x for x in entries if _is_mask(x)]
+    if masks and (not _is_mask(entries[0]) or any(map(_narrows, entries[1:]))):
+        current().refuse(_MASKED, masks[0].causes)
+    return masks[0] if masks else None
+
+
+class Selection(Operators):
+    """`array[mask]`. Element by element it is computed with, and stored, in the array's shape.
+
+    For anything else its elements are packed into an array whose length is traced.
+    """
+
+    def __init__(self, array: TracedArray, mask: View) -> None:
+        if not alike(array.shape[: len(mask.shape)], mask.shape):
+            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {array.shape}")
+        self.array, self.mask, self.causes = array, mask, array.causes | mask.causes
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    def packed(self) -> TracedArray:
+        tape, view, rank = current(), self.array.view_, len(self.mask.shape)
+        room, rest = math.prod(map(most, self.mask.shape)), view.shape[rank:]
+        out, count = Storage.new((room, *rest), self.array.kind), Storage.new((), kind_of(0), 0)
+        out.causes, out.frozen, count.causes = self.causes, _MASKED, self.causes
+        with nest(self.mask.shape) as at, tape.builder.when(atom_of(self.mask.load(at), BOOL)):
+            count.span = 0, room - 1
+            done = count.load(())
+            with nest(rest) as inner:
+                out.store([index_of(done), *inner], view.load([*at, *inner]))
+            count.store((), done + 1)
+        count.span = 0, room
+        return TracedArray(View(out, (count.load(()), *rest)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.packed(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.packed()[key]
+
+    def __matmul__(self, other: Any) -> Any:
+        return self.packed() @ other
+
+    def refuse(self, *_: Any) -> Any:
+        current().refuse(_MASKED, self.causes)
+
+    __len__ = __iter__ = __array__ = __setitem__ = refuse
+
+    def under(self, mask: View) -> TracedArray:
+        """Return the whole array, once a call has checked that `mask` selects the same."""
+        if not mask.is_same(self.mask):
+            if not alike(mask.shape, self.mask.shape):
+                self.refuse()
+            with nest(mask.shape) as index:
+                same = mask.load(index) == self.mask.load(index)
+                current().check(atom_of(same, BOOL), TraceError, _MASKED)
+        return self.array
+
+    @staticmethod
+    def each(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """Apply a function to all the elements. No gradient goes to those that are left out."""
+        first = next(x for x in inputs if type(x) is Selection)
+        others = {x.array.ndim for x in inputs if type(x) is Selection} - {first.array.ndim}
+        ranks = {np.ndim(x) for x in inputs if type(x) is not Selection}
+        if others or max(ranks, default=0) > first.array.ndim - len(first.mask.shape):
+            return current().each(function, *map(current().array, inputs))
+        arrays = [x.under(first.mask) if type(x) is Selection else x for x in inputs]
+        return Selection(current().each(function, *arrays), first.mask)

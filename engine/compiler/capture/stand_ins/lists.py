@@ -1,0 +1,346 @@
+"""TracedList, the stand-in for a list, and the Shelf of which it is a part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from functools import reduce
+from typing import Any
+
+from engine.compiler.capture.stand_ins import list_methods, whole
+from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
+from engine.compiler.capture.stand_ins.identity import Origin
+from engine.compiler.capture.stand_ins.indexing import position, span
+from engine.compiler.capture.stand_ins.memory import Storage, View, alike, index_of, most, nest
+from engine.compiler.capture.stand_ins.patterns import (
+    SHORT,
+    Group,
+    Misfit,
+    Numbers,
+    Optional,
+    Pattern,
+    Row,
+    describe,
+    join,
+)
+from engine.compiler.capture.stand_ins.scalars import causes_of, kind_of
+from engine.compiler.capture.stand_ins.shelves import (
+    At,
+    GroupShelf,
+    NumberShelf,
+    OptionalShelf,
+    Shelf,
+    mutables,
+    storages,
+)
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
+from engine.compiler.capture.tape.places import Attribute
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import OPEN, Index
+
+
+class RowShelf(Shelf):
+    """Holds lists, along one more axis. Their `lengths` may differ, if they are only read."""
+
+    def __init__(self, item: Shelf, length: int, lengths: Shelf | None = None) -> None:
+        self.item, self.length, self.lengths = item, length, lengths
+        self.promote: Callable[[], None] | None = None  # for a table, what lets it be changed
+
+    def get(self, at: At, causes: Causes) -> Any:
+        length = self.lengths.get(at, causes) if self.lengths else self.length
+        return TracedList(self.item, at, length, causes, self.promote)
+
+    def put(self, at: At, x: Any) -> None:
+        is_traced = type(x) is TracedList
+        length = x.length if is_traced else len(x) if isinstance(x, list) else None
+        if length is None or not alike((length,), (self.length,)):
+            raise Misfit("lists of different lengths")
+        if numbers := _numbers(self.item):
+            source = view_of(x)
+            if not alike(source.shape, numbers.view.shape[len(at) :]):
+                raise Misfit("lists of different shapes")
+            kind = source.storage.kind
+            if not is_traced:  # its numbers are Python's own, which an array's never are
+                kind = _innermost(describe(x, rows=True)).kind
+            numbers.view.storage.admit(kind)
+            whole.assign(numbers.part(at), source)
+        elif is_traced:
+            with nest((self.length,)) as (k,):
+                self.item.put((*at, k), x.shelf.get((*x.at, k), x.causes))
+        else:
+            for n, item in enumerate(x):
+                self.item.put((*at, Index.of(n)), current().see(item))
+
+    def pattern(self) -> Pattern:
+        if self.lengths:
+            raise Misfit("lists of different lengths")
+        return Row(self.length, self.item.pattern())
+
+    def views(self) -> list[View]:
+        return self.item.views()
+
+
+def _numbers(shelf: Shelf) -> NumberShelf | None:
+    """Return the numbers inside nested lists of one length."""
+    while isinstance(shelf, RowShelf) and not shelf.lengths:
+        shelf = shelf.item
+    return shelf if isinstance(shelf, NumberShelf) else None
+
+
+def _innermost(pattern: Pattern) -> Numbers:
+    while isinstance(pattern, Row):
+        pattern = pattern.item
+    if not isinstance(pattern, Numbers):
+        raise Misfit("lists of different things")
+    return pattern
+
+
+def allocate(pattern: Pattern, axes: tuple[int, ...] = (), fill: Any = None) -> Shelf:
+    """Make a Shelf for things that fit `pattern`."""
+    match pattern:
+        case Numbers(kind, shape):
+            storage = Storage.new((*axes, *(shape or ())), kind, fill)
+            storage.adapts |= shape is None
+            return NumberShelf(View(storage, storage.buffer.shape), shape)
+        case Group(container, items):
+            return GroupShelf(container, [allocate(item, axes, fill) for item in items])
+        case Row(length, item):
+            return RowShelf(allocate(item, (*axes, length), fill), length)
+        case Optional(missing, item):
+            present = allocate(Numbers(kind_of(True)), axes)
+            return OptionalShelf(missing, present, allocate(item, axes, None if axes else 0))
+    return Shelf(pattern.thing)
+
+
+@MutableSequence.register  # for `match`
+class TracedList:
+    """The stand-in for a list: the things at `at` on a Shelf. To `isinstance` it is a list."""
+
+    def __init__(
+        self,
+        shelf: Shelf,
+        at: At,
+        length: Any,
+        causes: Causes = NO_CAUSES,
+        promote: Callable[[], None] | None = None,
+    ) -> None:
+        self.shelf, self.at, self.length, self._causes = shelf, at, length, causes
+        self.promote, self.region = promote, current().region
+        self.lent: list[Any] = []  # the lists and arrays that it has handed out
+        current().born(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    @property
+    def causes(self) -> Causes:
+        return self._causes | causes_of(self.length, *self.shelf.views())
+
+    def pattern(self) -> Pattern:
+        return self.shelf.pattern()
+
+    def as_view(self) -> View:
+        """Return the array of its numbers."""
+        if numbers := _numbers(self.shelf):
+            view = numbers.part(self.at, self._causes)
+            return View(
+                view.memory, (self.length, *view.shape[1:]), view.origin, view.steps, view.causes
+            )
+        if not isinstance(self.shelf, GroupShelf) or not issubclass(
+            self.shelf.container.kind, (list, tuple)
+        ):
+            return view_of(list(self))
+        columns = [
+            TracedList(shelf, self.at, self.length, self._causes) for shelf in self.shelf.items
+        ]
+        view = view_of(columns)
+        return TracedArray(view).transpose(1, 0, *range(2, len(view.shape))).view_
+
+    def item(self, i: Any) -> Any:
+        """Return the item at an index that is known to be in range."""
+        return self._lend(index_of(i), causes_of(i))
+
+    def _lend(self, index: Index, causes: Causes) -> Any:
+        if self.at:
+            current().reach(self.region, False)
+        x = self.shelf.get((*self.at, index), self._causes | causes)
+        if type(self.shelf) is not Shelf:
+            causes |= self._causes if self.at else NO_CAUSES
+            current().origins[id(x)] = Origin(x, self.shelf, (*self.at, index), causes)
+        if type(x) in (TracedArray, TracedList):
+            self.lent.append(x)
+        return x
+
+    def __len__(self) -> int:
+        return self.length.__index__()  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not slice:
+            return self._lend(position(key, self.length), causes_of(key))
+        start, step, length = span(key, self.length)
+        if type(length) is int and length < SHORT:
+            return current().born([self._lend(start + k * step, NO_CAUSES) for k in range(length)])
+        return self._copied([(self, start, step, length)], causes_of(key.start, key.stop))
+
+    def _copied(self, stretches: Sequence[tuple[Any, Index, int, Any]], causes: Causes) -> Any:
+        """Return a new list of stretches of others."""
+        tape, total = current(), sum(length for *_, length in stretches)
+        pattern = self.pattern()
+        out = TracedList(allocate(pattern, (most(total),)), (), total, causes | self._causes)
+        done = Index()
+        for source, start, step, length in stretches:
+            with nest((length,)) as (k,):
+                item = source.shelf.get((*source.at, start + k * step), source.causes)
+                out.shelf.put((done + k,), item)
+            done += index_of(length)
+            if not (isinstance(pattern, Numbers) and pattern.shape is None):  # the copy is shallow
+                tape.aliases.link(storages(out.shelf), storages(source.shelf), out.causes)
+        return out
+
+    def copy(self) -> Any:
+        return self[:]
+
+    __copy__ = copy
+
+    def store(self, index: Index, x: Any, causes: Causes) -> None:
+        tape = current()
+        if self.promote:
+            self.promote()
+        causes |= self._causes | tape.causes(self.region.home())
+        try:
+            self.shelf.put((*self.at, index), x)
+        except Misfit as misfit:
+            tape.refuse(f"puts {misfit} into one list, in a loop or by a traced index.", causes)
+        for view in self.shelf.views():
+            view.storage.causes |= causes
+        if held := list(mutables(x)):
+            tape.aliases.link(storages(self.shelf), held, causes)
+            tape.shares.append((storages(self.shelf), held, causes))
+
+    def __setitem__(self, key: Any, x: Any) -> None:
+        tape = current()
+        if type(key) is slice:
+            items = list(x)
+            if len(indices := range(len(self))[key]) != len(items):
+                tape.refuse("changes the length of a list through a slice.", self.causes)
+            for i, item in zip(indices, items, strict=True):
+                self[i] = item
+            return
+        index = position(key, self.length)
+        self._take_back()
+        self.store(index, x, causes_of(key))
+        if not list(mutables(x)):
+            for storage in storages(self.shelf):
+                tape.wrote(storage)
+
+    def _take_back(self) -> None:
+        """Before an item is replaced, give each that was handed out numbers of its own."""
+        tape = current()
+        for x in self.lent:
+            owner = x.view_ if type(x) is TracedArray else x
+            if (home := owner.region.home()).open:
+                pattern = describe(x)
+                with tape.at(home):
+                    shelf = allocate(pattern)
+                    shelf.put((), x)
+                    vars(x).update(vars(shelf.get((), x.causes)))
+                tape.aliases.link(storages(shelf), storages(self.shelf), x.causes | tape.causes())
+        self.lent.clear()
+
+    def append(self, x: Any) -> None:
+        tape = current()
+        if self.at or self.promote:
+            (self.promote or bool)()
+            tape.refuse(
+                "appends to a list that it picked by a traced index.", self.causes or FROM_DATA
+            )
+        index = index_of(self.length)
+        for view in self.shelf.views():
+            buffer, needed = view.storage.buffer, most(self.length + 1)
+            room = OPEN if OPEN in (needed, buffer.shape[0]) else max(needed, buffer.shape[0])
+            buffer.shape = view.shape = (room, *buffer.shape[1:])
+        self.store(index, x, causes_of(self.length))
+        tape.touch(Attribute(self, "length"))
+        self.length += 1
+
+    def extend(self, items: Any) -> None:
+        current().call(list_methods.extend, self, items)
+
+    def pop(self, i: Any = -1) -> Any:
+        if self.at or self.promote:
+            (self.promote or bool)()
+            problem = "shortens a list that it picked by a traced index."
+            current().refuse(problem, self.causes or FROM_DATA)
+        x = self[i]
+        self._take_back()
+        if type(i) is not int or i != -1:
+            current().call(list_methods.close_gap, self, i)
+        current().touch(Attribute(self, "length"))
+        self.length -= 1
+        return x
+
+    __delitem__ = pop
+
+    def insert(self, i: Any, x: Any) -> None:
+        current().call(list_methods.insert, self, i, x)
+
+    def remove(self, x: Any) -> None:
+        current().call(list_methods.remove, self, x)
+
+    def __iadd__(self, items: Any) -> TracedList:
+        self.extend(items)
+        return self
+
+    def __add__(self, other: Any) -> Any:
+        return self._joined(self, other) if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return self._joined(other, self) if isinstance(other, list) else NotImplemented
+
+    def _joined(self, first: Any, second: Any) -> Any:
+        try:
+            reduce(join, [pattern for x in (first, second) for pattern in _item_patterns(x)])
+        except Misfit:  # only a real list holds things of different kinds
+            return current().born([*first, *second])
+        return current().call(list_methods.joined, first, second)
+
+    def __mul__(self, count: Any) -> Any:
+        return list(self) * count
+
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> Any:
+        return list(self) == other
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return TracedArray(self.as_view()).__array__(dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute {name!r}")
+        if name in ("index", "count"):
+            return lambda x: current().call(
+                list_methods.index if name == "index" else list_methods.count, self, x
+            )
+        if name in ("sort", "reverse"):
+            ordered = sorted if name == "sort" else reversed
+            return lambda **options: current().call(list_methods.reorder, self, ordered, options)
+        problem = (
+            f"calls {name} on a list that a loop has filled, or that is indexed by traced numbers."
+        )
+        return lambda *_: current().refuse(problem, self.causes or FROM_DATA)
+
+    def __repr__(self) -> str:
+        return "[<traced>, ...]"
+
+
+def _item_patterns(items: Any) -> list[Pattern]:
+    if type(items) is TracedList:
+        return [items.pattern()]
+    patterns = [describe(x, rows=True) for x in items]
+    if not all(isinstance(pattern, (Numbers, Row, Group)) for pattern in patterns):
+        raise Misfit("things that hold no numbers")
+    return patterns

@@ -1,0 +1,359 @@
+"""Traced: the stand-in for one number or Value, and Python's arithmetic on it."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from engine import ops
+from engine.arithmetic import Arithmetic
+from engine.compiler.capture.signature import EXACT
+from engine.compiler.capture.tape.kinds import (
+    DATA,
+    FROM_DATA,
+    NO_CAUSES,
+    PYTHON,
+    Causes,
+    Kind,
+    promoted,
+)
+from engine.compiler.capture.tape.tape import active, current
+from engine.compiler.ir import integers
+from engine.compiler.ir.builder import COMPARISONS, LOGIC, bounds, literal
+from engine.compiler.ir.form import BOOL, F64, INT, Atom, DType, Literal, Var
+from engine.op import Op
+from engine.tracing import TraceError
+from engine.value import Value
+
+# No loop lives to count from EXACT to an overflow in such steps, so they need no check.
+SMALL_STEP = 2**16
+_WHOLE = {
+    ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MAXIMUM, ops.MINIMUM, ops.WHERE, ops.DETACH,
+    integers.QUOTIENT, integers.REMAINDER, integers.BIT_AND, integers.BIT_OR, integers.BIT_XOR,
+    integers.SHIFT_LEFT, integers.SHIFT_RIGHT,
+}  # fmt: skip
+_ON_BOOLS = {integers.BIT_AND: ops.AND, integers.BIT_OR: ops.OR}
+_ON_MASKS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM: ops.AND}
+_DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
+
+_FEW_PASSES = 1000
+_BRANCHES = (
+    "branches on a traced value where jit cannot rewrite the code: in a library, a generator, or a "
+    "function whose source is not to be had. Put the function in a file or a notebook's cell, or "
+    "write where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
+)
+_FLOAT = (
+    "needs the plain number of a traced value, in a library or in a function whose source is not "
+    "to be had. Use NumPy's or the engine's function there, such as np.exp(x) for math.exp(x)."
+)
+_COUNTS = (
+    "uses a traced number as a size or as an index that jit cannot follow, and compiled code needs "
+    "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function."
+)
+_LOOKS_UP = (
+    "puts a traced number into a dict or set, or looks it up there. "
+    "Keep the entries in a list or an array, and index that."
+)
+
+
+def binary(function: Callable[..., Any], flipped: bool = False) -> Callable[[Any, Any], Any]:
+    """Make an operator's method, from its function of two numbers."""
+
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, (*_NUMBERS, np.ndarray, Operators)):
+            is_python = type(self) is Traced and self.kind.weak
+            if is_python or not isinstance(other, (list, tuple, range)):
+                return NotImplemented
+        return current().each(function, *((other, self) if flipped else (self, other)))
+
+    return method
+
+
+def both(function: Callable[..., Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+    return binary(function), binary(function, flipped=True)
+
+
+def wrap(atom: Atom, kind: Kind, causes: Causes) -> Any:
+    """Return a stand-in, or the plain number if that is known."""
+    if isinstance(atom, Literal) and not kind.is_value:
+        return atom.value if kind.weak else kind.dtype.type(atom.value)
+    return Traced(atom, kind, causes)
+
+
+def kind_of(x: Any) -> Kind:
+    """Return the kind of a stand-in or of a plain number."""
+    if type(x) is Traced:
+        return x.kind
+    if isinstance(x, np.generic) and x.dtype.kind in "biuf":
+        odd = x.dtype.kind == "f" and x.dtype.itemsize not in (4, 8)
+        return Kind(F64 if odd else x.dtype, known=True)
+    if not isinstance(x, _NUMBERS):
+        raise TypeError(f"expected a real number or a Value, not a {type(x).__name__}")
+    small = isinstance(x, int) and abs(x) < 2**63
+    return PYTHON[bool if type(x) is bool else int if small else float]._replace(known=True)
+
+
+def causes_of(*things: Any) -> Causes:
+    return NO_CAUSES.union(*(getattr(x, "causes", ()) for x in things))
+
+
+def atom_of(x: Any, dtype: DType) -> Atom:
+    """Return a stand-in or a plain number as an atom of `dtype`."""
+    if type(x) is not Traced:
+        return literal(float(x) if dtype.kind == "f" or isinstance(x, np.floating) else x, dtype)
+    tape = current()
+    tape.reach(x.region, bool(tape.sealed) and x.kind.is_value)
+    return x.atom if x.atom.dtype == dtype else tape.builder.convert(x.atom, dtype)
+
+
+def cast(x: Any, kind: Kind) -> Any:
+    out = wrap(atom_of(x, kind.dtype), kind, causes_of(x))
+    if type(x) is Traced and type(out) is Traced:
+        out.op, out.parents = x.op, x.parents
+    return out
+
+
+def as_python(x: Any) -> Any:
+    """Return one of NumPy's numbers as Python's own, as `item` does. A Value stays one."""
+    if type(x) is not Traced or x.kind.is_value:
+        return x.item() if type(x) is not Traced and isinstance(x, np.generic) else x
+    return cast(x, Kind({"b": BOOL, "f": F64}.get(x.kind.dtype.kind, INT), weak=True))
+
+
+def operate(op: Op, *inputs: Any) -> Any:
+    """Return `op` of stand-ins and plain numbers, in the type that the plain run would have."""
+    if op is ops.COPY:
+        return inputs[0]
+    conditions = len(inputs) if op in LOGIC else int(op is ops.WHERE)
+    kind = promoted([kind_of(x) for x in inputs[conditions:] or inputs])
+    if kind.dtype.kind != "f":
+        op = _DIVISIONS.get(op, op)
+        if op in (ops.POW, ops.POWER) and kind_of(inputs[1]).dtype.kind != "f":
+            return _whole_power(inputs[0], inputs[1], kind)
+        if op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT):
+            return inputs[0]
+        if op is ops.SIGN:
+            return operate(ops.MINIMUM, operate(ops.MAXIMUM, inputs[0], -1), 1)
+    if kind.dtype == BOOL and (op in _ON_BOOLS or (op in _ON_MASKS and not kind.weak)):
+        op, conditions = (_ON_BOOLS | _ON_MASKS)[op], 2
+    elif kind.dtype == BOOL and op in (ops.SUB, ops.NEG) and not kind.weak:
+        raise TypeError("NumPy has no `-` for bools: use `^` or `~` instead")
+    elif kind.dtype == BOOL and op not in (ops.WHERE, ops.DETACH, integers.BIT_XOR):
+        kind = kind._replace(dtype=INT)
+    whole = kind.dtype.kind != "f" and (op in _WHOLE or op in COMPARISONS)
+    kind = kind if whole else kind.real
+    dtype = INT if whole else kind.dtype
+    atoms = [atom_of(x, BOOL if k < conditions else dtype) for k, x in enumerate(inputs)]
+    tape = current()
+    if op in COMPARISONS or op in LOGIC:
+        kind = Kind(BOOL, kind.weak or kind.is_value)
+    elif kind.weak and not kind.is_value:
+        _raise_as_python(op, atoms, causes_of(*inputs))
+    out = tape.builder.let(op, *atoms)
+    if whole and kind.weak and kind.dtype == INT and isinstance(out, Var):
+        out.low, out.high = max(out.low, -EXACT), min(out.high, EXACT)
+    result = wrap(tape.builder.convert(out, kind.dtype), kind, causes_of(*inputs))
+    if type(result) is Traced:
+        result.op, result.parents = op, inputs
+    return result
+
+
+def _raise_as_python(op: Op, atoms: Sequence[Atom], causes: Causes) -> None:
+    """Keep integers exact. Floats follow IEEE, unless a `try` would notice."""
+    tape, x, y = current(), atoms[0], atoms[-1]
+    let, whole = tape.builder.let, x.dtype == INT
+    if op in (ops.DIV, *_DIVISIONS, *_DIVISIONS.values()):
+        if whole or tape.catcher(ZeroDivisionError):
+            nonzero = let(ops.UNEQUAL, y, literal(0, y.dtype))
+            tape.check(nonzero, ZeroDivisionError, "division by zero")
+    elif op in (ops.POW, ops.POWER):
+        for kind in filter(tape.catcher, (ZeroDivisionError, OverflowError)):
+            size = let(ops.ABS, let(op, x, y))
+            tape.check(let(ops.UNEQUAL, size, literal(np.inf, F64)), kind, "a power is infinite")
+    elif whole and op in (ops.ADD, ops.SUB, ops.MUL):
+        low, high = bounds(op, atoms) or (0, 0)
+        creeps = op is not ops.MUL and min(max(-z.low, z.high) for z in atoms) <= SMALL_STEP
+        if max(-low, high) > EXACT and not creeps:
+            _require_exact(
+                let(op, *(tape.builder.convert(z, F64) for z in atoms)),
+                EXACT,
+                causes if op is ops.MUL else FROM_DATA,
+            )
+
+
+def _require_exact(estimate: Atom, most: int, causes: Causes = FROM_DATA) -> None:
+    """A short loop is unrolled instead, where a factorial or a power of two may be of any size."""
+    tape = current()
+    passes = math.prod(region.index.high + 1 for region in tape.region.stack() if region.index)
+    is_counted = DATA not in causes and causes <= tape.causes()
+    if causes and is_counted and passes <= _FEW_PASSES:
+        tape.refuse("computes an integer that may grow past 2**62.", causes)
+    fits = tape.builder.let(ops.AT_MOST, tape.builder.let(ops.ABS, estimate), literal(most, F64))
+    problem = f"computes an integer past 2**{most.bit_length() - 1}. Compute it as a float."
+    tape.check(fits, TraceError, problem)
+
+
+def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
+    if type(n) is not Traced and n >= 0:
+        half = _whole_power(x, n // 2, kind) if n > 1 else 1
+        return half * half * x if n % 2 else half * half
+    power = operate(ops.POW, cast(x, kind.real), n)
+    if type(n) is not Traced:
+        return power
+    problem = "raises an integer to a negative power, which gives a float. Write 2.0**n for 2**n."
+    if (positive := n >= 0) is not True:
+        if DATA not in n.causes:
+            current().refuse(problem, n.causes)
+        current().check(atom_of(positive, BOOL), TraceError, problem)
+    is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53
+    if not is_small:
+        _require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
+    return cast(power, kind)
+
+
+def power(x: Any, y: Any) -> Any:
+    return operate(ops.POW if type(y) is Traced else ops.POWER, x, y)
+
+
+def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
+    def function(x: Any, y: Any) -> Any:
+        kind = promoted([kind_of(x), kind_of(y)])
+        if kind.dtype.kind == "f":
+            raise TypeError(f"{op.symbol} takes integers or bools, not floats")
+        if op in (integers.SHIFT_LEFT, integers.SHIFT_RIGHT):
+            current().check(atom_of(y >= 0, BOOL), ValueError, "negative shift count")
+            y = operate(ops.MINIMUM, y, 63)
+            if op is integers.SHIFT_LEFT and kind.weak:
+                _require_exact(atom_of(x * 2.0**y, F64), EXACT)
+        return operate(op, x, y)
+
+    return function
+
+
+def invert(x: Any) -> Any:
+    kind = kind_of(x)
+    is_mask = kind.dtype == BOOL and not kind.weak
+    return operate(integers.NOT, x) if is_mask else _bitwise(integers.BIT_XOR)(x, -1)
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda self: current().each(function, self)
+
+
+class Operators(Arithmetic):
+    """The operators that single stand-ins and arrays of them share."""
+
+    __slots__ = ()
+    causes: Causes
+
+    __add__, __radd__ = both(partial(operate, ops.ADD))
+    __sub__, __rsub__ = both(partial(operate, ops.SUB))
+    __mul__, __rmul__ = both(partial(operate, ops.MUL))
+    __truediv__, __rtruediv__ = both(partial(operate, ops.DIV))
+    __floordiv__, __rfloordiv__ = both(partial(operate, ops.FLOOR_DIVIDE))
+    __mod__, __rmod__ = both(partial(operate, ops.MOD))
+    __pow__, __rpow__ = both(power)
+    __lt__, __gt__ = both(partial(operate, ops.LESS))
+    __le__, __ge__ = both(partial(operate, ops.AT_MOST))
+    __eq__, __ne__ = binary(partial(operate, ops.EQUAL)), binary(partial(operate, ops.UNEQUAL))
+    __and__, __rand__ = both(_bitwise(integers.BIT_AND))
+    __or__, __ror__ = both(_bitwise(integers.BIT_OR))
+    __xor__, __rxor__ = both(_bitwise(integers.BIT_XOR))
+    __lshift__, __rlshift__ = both(_bitwise(integers.SHIFT_LEFT))
+    __rshift__, __rrshift__ = both(_bitwise(integers.SHIFT_RIGHT))
+    __invert__ = _unary(invert)
+
+    def apply(self, op: Op, inputs: Sequence[Any]) -> Any:
+        return current().apply(op, inputs)
+
+    def detach(self) -> Any:
+        return current().apply(ops.DETACH, [self])
+
+    def _refuse(self, problem: str) -> NoReturn:
+        current().refuse(problem, self.causes)
+
+    def __bool__(self) -> bool:
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("engine.arrays")
+        self._refuse(_COUNTS if is_ours else _BRANCHES)
+
+    def __float__(self) -> float:
+        self._refuse(_FLOAT)
+
+    def __index__(self) -> int:
+        self._refuse(_COUNTS)
+
+    def __hash__(self) -> int:
+        self._refuse(_LOOKS_UP)
+
+    def __format__(self, spec: str) -> str:
+        """Return a mark in place of the digits, which an error's message fills in later."""
+        if (tape := active()) is None:
+            return "<traced>"
+        tape.formatted.append((self, spec))
+        return f"<traced #{len(tape.formatted) - 1}>"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse(_FLOAT)
+
+
+class Traced(Operators):
+    """A number or a Value. To `isinstance` it is what it stands for."""
+
+    __slots__ = ("atom", "causes", "kind", "label", "op", "parents", "region")
+
+    def __init__(self, atom: Atom, kind: Kind, causes: Causes) -> None:
+        self.atom, self.kind, self.causes = atom, kind._replace(known=False), causes
+        self.region, self.label = current().region, ""
+        self.op: Op | None = None
+        self.parents: Sequence[Any] = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        kind = self.kind
+        if kind.is_value:
+            return Value
+        return type(kind.dtype.type(0).item()) if kind.weak else kind.dtype.type
+
+    def __getattr__(self, name: str) -> Any:
+        """Offer what the plain thing has, such as a method that a user has added to Value."""
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if name in _PROPERTIES:
+            return _PROPERTIES[name](self)
+        if name in _METHODS:
+            return partial(_METHODS[name], self)
+        if self.kind.is_value:
+            found = getattr(Value, name)
+            return found.__get__(self) if hasattr(found, "__get__") else found
+        return getattr(current().array(self), name)
+
+    def __copy__(self, *_: Any) -> Traced:
+        return self
+
+    __deepcopy__ = __copy__
+
+
+_NUMBERS = (Traced, Value, float, int, np.bool_, np.integer, np.floating, Real)
+_PROPERTIES: dict[str, Callable[[Traced], Any]] = {
+    "data": lambda x: current().number(x),
+    "real": operator.pos,
+    "dtype": lambda x: x.kind.dtype,
+    "shape": lambda x: (),
+    "ndim": lambda x: 0,
+    "size": lambda x: 1,
+}
+_METHODS: dict[str, Callable[..., Any]] = {
+    "item": as_python,
+    "is_integer": lambda x: x == operate(ops.FLOOR, x),
+    "astype": lambda x, dtype: current().array(x).astype(dtype)[()],
+}

@@ -1,0 +1,183 @@
+"""A Shelf is memory for things that fit a Pattern, with leading axes if it holds many.
+
+One is behind each variable that a branch merges or a loop carries, and behind each TracedList.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.capture.stand_ins import whole
+from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
+from engine.compiler.capture.stand_ins.externals import base_of
+from engine.compiler.capture.stand_ins.memory import View, alike
+from engine.compiler.capture.stand_ins.patterns import (
+    Group,
+    Maybe,
+    Misfit,
+    Numbers,
+    Optional,
+    Pattern,
+    Row,
+    Same,
+    parts,
+)
+from engine.compiler.capture.stand_ins.scalars import Traced, kind_of
+from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.tape.kinds import NO_CAUSES, Causes
+from engine.compiler.capture.tape.places import is_same
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import Index
+from engine.structures import Container
+from engine.watching.likeness import ABSENT
+
+At = tuple[Index, ...]
+
+
+class Shelf:
+    """Holds `thing` at every position. Its subclasses hold what may differ."""
+
+    has_twins = False  # whether one object may stand at two positions
+    is_mixed = False  # whether its numbers were of several types
+
+    def __init__(self, thing: Any = None) -> None:
+        self.thing = thing
+
+    def get(self, at: At, causes: Causes) -> Any:
+        return self.thing
+
+    def put(self, at: At, x: Any) -> None:
+        if not is_same(self.thing, x):
+            raise Misfit(f"{self.thing!r:.40} or {x!r:.40}")
+
+    def pattern(self) -> Pattern:
+        return Same(self.thing)
+
+    def views(self) -> list[View]:
+        """List all the memory."""
+        return []
+
+
+class NumberShelf(Shelf):
+    """Holds numbers or, if there is a `shape`, arrays."""
+
+    def __init__(self, view: View, shape: tuple[int, ...] | None = None) -> None:
+        self.view, self.shape = view, shape
+
+    def part(self, at: At, causes: Causes = NO_CAUSES) -> View:
+        view, rank = self.view, len(at)
+        return View(view.memory, view.shape[rank:], view.locate(at), view.steps[rank:], causes)
+
+    def get(self, at: At, causes: Causes) -> Any:
+        part = self.part(at, causes | self.view.causes)
+        return part.load(()) if self.shape is None else TracedArray(part)
+
+    def put(self, at: At, x: Any) -> None:
+        if self.shape is None and is_number(type(x)):
+            x = x if type(x) is Traced else current().each(lambda x: x, x)
+            self.view.storage.admit(kind_of(x))
+            return self.view.store(at, x)
+        if self.shape is None or not isinstance(x, np.ndarray) or not alike(x.shape, self.shape):
+            raise Misfit("things of different shapes")
+        source = view_of(x)
+        self.view.storage.admit(source.storage.kind)
+        whole.assign(self.part(at), source)
+
+    def pattern(self) -> Pattern:
+        return Numbers(self.view.storage.kind, self.shape)
+
+    def views(self) -> list[View]:
+        return [self.view]
+
+
+class GroupShelf(Shelf):
+    """Holds containers that have the same keys. What it gives is a copy."""
+
+    def __init__(self, container: Container, items: Sequence[Shelf]) -> None:
+        self.container, self.items = container, items
+
+    def get(self, at: At, causes: Causes) -> Any:
+        tape = current()
+        made = tape.born(self.container.fill([shelf.get(at, causes) for shelf in self.items]))
+        if at and not isinstance(made, tuple):
+            tape.aliases.link([made], [self, *storages(self)], causes | tape.causes())
+        return made
+
+    def put(self, at: At, x: Any) -> None:
+        found = (Container(list), list(x)) if hasattr(type(x), "as_view") else parts(x)
+        if found is None or (found[0], len(found[1])) != (self.container, len(self.items)):
+            raise Misfit("things of different structures")
+        for shelf, item in zip(self.items, found[1], strict=True):
+            shelf.put(at, current().see(item))
+
+    def pattern(self) -> Pattern:
+        return Group(self.container, tuple(shelf.pattern() for shelf in self.items))
+
+    def views(self) -> list[View]:
+        return [view for shelf in self.items for view in shelf.views()]
+
+
+class OptionalShelf(Shelf):
+    """Holds something or nothing, and which."""
+
+    def __init__(self, missing: Any, present: Shelf, item: Shelf) -> None:
+        self.missing, self.present, self.item = missing, present, item
+
+    def get(self, at: At, causes: Causes) -> Any:
+        return Maybe(self.present.get(at, causes), self.item.get(at, causes), self.missing)
+
+    def put(self, at: At, x: Any) -> None:
+        is_maybe = type(x) is Maybe and x.missing is self.missing
+        self.present.put(at, x.present if is_maybe else x is not self.missing)
+        if x is not self.missing:
+            self.item.put(at, x.value if is_maybe else x)
+
+    def pattern(self) -> Pattern:
+        return Optional(self.missing, self.item.pattern())
+
+    def views(self) -> list[View]:
+        return self.present.views() + self.item.views()
+
+
+def storages(shelf: Shelf) -> list[Any]:
+    return [view.storage.identity for view in shelf.views()]
+
+
+def _value(x: Any) -> Any:
+    return _value(x.value) if type(x) is Maybe else x
+
+
+def mutables(x: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield each thing in `x` that can be changed in place, by the identity that Aliases knows."""
+    x = current().see(_value(x))
+    if type(x) is TracedArray:
+        yield x.view_.storage.identity
+    elif hasattr(type(x), "as_view"):
+        yield from storages(x.shelf)
+    elif isinstance(x, np.ndarray):
+        yield base_of(x)
+    elif depth < 8 and not is_number(type(x)) and (found := parts(x)):
+        if not isinstance(x, tuple):
+            yield x
+        if not all(map(is_number, set(map(type, found[1])))):
+            for item in found[1]:
+                yield from mutables(item, depth + 1)
+
+
+def shared(pattern: Pattern, x: Any) -> list[list[Any]]:
+    """List the mutable things of `x` for each part of a Pattern that is copied."""
+    x = _value(x)
+    match pattern:
+        case Optional(missing, item):
+            return shared(item, None if x is missing else x)
+        case Group(_, items):
+            found = parts(x) if x is not ABSENT else None
+            pairs = zip(items, found[1] if found else [None] * len(items), strict=True)
+            own = [] if isinstance(x, tuple) else [x] if found else list(mutables(x))
+            return [own, *(part for item, y in pairs for part in shared(item, y))]
+        case Row() | Numbers(_, tuple()):
+            return [list(mutables(x))]
+    return []

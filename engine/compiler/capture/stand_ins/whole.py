@@ -1,0 +1,265 @@
+"""Operations on whole views, each written once into the form as a nest of loops."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from engine import ops
+from engine.compiler.capture.stand_ins.memory import (
+    COPY,
+    Flat,
+    Shape,
+    Storage,
+    View,
+    alike,
+    nest,
+)
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    atom_of,
+    cast,
+    causes_of,
+    kind_of,
+    operate,
+)
+from engine.compiler.capture.tape.kinds import Kind, promoted
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import BOOL, F64, INT, Index
+from engine.op import Op
+
+
+def element_kind(view: View) -> Kind:
+    """Return the kind of an array's elements, which are never Python's own numbers."""
+    kind = view.storage.kind
+    return kind._replace(weak=kind.weak and kind.is_value, known=False)
+
+
+def element(view: View, index: Sequence[Index]) -> Traced:
+    x = view.load(index)
+    x.kind = element_kind(view)
+    return x
+
+
+def _is_one(n: Any) -> bool:
+    return type(n) is not Traced and n == 1
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """Return the shape that some shapes broadcast to."""
+    common: list[Any] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(common) - len(shape)):
+            if _is_one(common[axis]):
+                common[axis] = n
+            elif not _is_one(n) and not alike((n,), (common[axis],)):
+                if causes := causes_of(n, common[axis]):
+                    current().refuse("combines arrays whose lengths may differ.", causes)
+                listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
+                raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(common)
+
+
+def broadcast(view: View, shape: Shape) -> View:
+    extra, still = len(shape) - len(view.shape), [0] * len(view.origin)
+    if extra < 0 or not alike(common_shape(view.shape, shape), shape):
+        raise ValueError(f"could not broadcast an array of shape {view.shape} into {tuple(shape)}")
+    own = [still if _is_one(n) else s for n, s in zip(view.shape, view.steps, strict=True)]
+    return View(view.memory, shape, view.origin, [still] * extra + own, view.causes)
+
+
+def regular(view: View) -> View:
+    """Return a view, or a copy if it merges axes, which a loop would have to divide to undo."""
+    if view.is_regular() or not isinstance(view.memory, Flat):
+        return view
+    source = regular(view.memory.view)
+    flat = Storage.new((int(np.prod(source.shape)),), source.storage.kind)
+    with nest(source.shape) as index:
+        position = Index()
+        for i, n in zip(index, source.shape, strict=True):
+            position = position * n + i
+        flat.store([position], source.load(index))
+    return View(flat, view.shape, view.origin, view.steps, view.causes)
+
+
+def generate(shape: Shape, compute: Callable[[list[Index]], Any]) -> View:
+    """Return a new array that holds `compute(index)` at each index."""
+    tape = current()
+    with tape.builder.into([]) as block, nest(shape) as index:
+        x = compute(index)
+        kind = kind_of(x)
+        with tape.builder.into([]) as start:
+            out = Storage.new(shape, kind._replace(weak=kind.weak and kind.is_value))
+        out.store(index, x)
+    tape.builder.block += start + block
+    return View(out, shape)
+
+
+def elementwise(function: Callable[..., Any], inputs: Sequence[Any]) -> View:
+    """Apply a function of numbers to views and single numbers, with broadcasting."""
+    shape = common_shape(*(x.shape for x in inputs if isinstance(x, View)))
+    spread = [broadcast(regular(x), shape) if isinstance(x, View) else x for x in inputs]
+    return generate(
+        shape, lambda i: function(*(element(x, i) if isinstance(x, View) else x for x in spread))
+    )
+
+
+def copied(view: View, kind: Kind | None = None) -> View:
+    """Return a copy. That of something which cannot change is put off until it is stored into."""
+    tape, storage = current(), view.storage
+    kind = kind or element_kind(view)
+    is_plain = isinstance(view.memory, Storage) and kind.dtype == storage.kind.dtype
+    if (
+        storage.frozen
+        and is_plain
+        and not tape.lessons.copies
+        and kind.levels == storage.kind.levels
+    ):
+        twin = Storage(storage.buffer, kind, storage.causes, COPY)
+        twin.span, twin.region = storage.span, storage.region
+        return View(twin, view.shape, view.origin, view.steps, view.causes)
+    source = regular(view)
+    out = generate(view.shape, lambda index: cast(source.load(index), kind))
+    out.storage.kind = kind._replace(known=storage.kind.known and kind.dtype == F64)
+    return out
+
+
+def assign(target: View, source: View, combine: Op | None = None) -> None:
+    """Do `target[...] = source`, into a Storage that is ready for it."""
+    if combine is None and target.is_same(source):
+        return
+    if source.storage.buffer is target.storage.buffer:  # they may overlap
+        source = copied(source)
+    source = broadcast(trimmed(regular(source), len(target.shape)), target.shape)
+    with nest(target.shape) as index:
+        target.store(index, source.load(index), combine)
+
+
+def trimmed(view: View, rank: int) -> View:
+    """Drop leading axes of one, as NumPy's assignment does."""
+    while len(view.shape) > rank and _is_one(view.shape[0]):
+        view = View(view.memory, view.shape[1:], view.origin, view.steps[1:], view.causes)
+    return view
+
+
+def _total_kind(kind: Kind) -> Kind:
+    return kind if kind.dtype.kind == "f" or kind.dtype == np.uint64 else kind._replace(dtype=INT)
+
+
+def reduce(op: Op, view: View, axes: Sequence[int]) -> View:
+    """Combine along some axes, which are dropped."""
+    view, kind = regular(view), element_kind(view)
+    kept = [axis for axis in range(len(view.shape)) if axis not in axes]
+    shape, wide = tuple(view.shape[axis] for axis in kept), _total_kind(kind)
+    start: float = 0
+    if op is not ops.ADD:
+        low, high = (-np.inf, np.inf) if wide.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+        start = low if op is ops.MAXIMUM else high
+        for axis in axes:
+            problem = "zero-size array to a reduction which has no identity"
+            filled = view.shape[axis] > 0
+            if filled is not True:
+                current().check(atom_of(filled, BOOL), ValueError, problem)
+    out = Storage.new(shape, wide, start)
+    with nest(view.shape) as index:
+        out.store([index[axis] for axis in kept], view.load(index), op)
+    return View(out, shape) if op is ops.ADD or wide == kind else copied(View(out, shape), kind)
+
+
+def contract(x: View, y: View, labels: Sequence[Sequence[int]]) -> View:
+    """Return `np.einsum(x, labels[0], y, labels[1], labels[2])`."""
+    lengths: dict[int, Any] = dict.fromkeys(labels[2], 1)
+    views = [regular(x), regular(y)]
+    for view, names in zip(views, labels, strict=False):
+        for name, n in zip(names, view.shape, strict=True):
+            lengths[name] = common_shape((lengths.get(name, 1),), (n,))[0]
+    kind = promoted([element_kind(view) for view in views])
+    shape, wide = tuple(lengths[name] for name in labels[2]), _total_kind(kind)
+    out = Storage.new(shape, wide, 0)
+    with nest(tuple(lengths.values())) as index:
+        at = dict(zip(lengths, index, strict=True))
+        factors = [
+            view.load(
+                [Index() if _is_one(n) else at[a] for a, n in zip(names, view.shape, strict=True)]
+            )
+            for view, names in zip(views, labels, strict=False)
+        ]
+        product = operate(ops.MUL, *(cast(factor, wide) for factor in factors))
+        out.store([at[name] for name in labels[2]], product, ops.ADD)
+    return View(out, shape) if wide == kind else copied(View(out, shape), kind)
+
+
+def _runs(view: View) -> list[tuple[int, int]] | None:
+    """Join the axes that follow each other in memory. Return each run's length and stride."""
+    lengths = view.memory.buffer.shape if isinstance(view.memory, Storage) else (1,)
+    if Traced in map(type, view.shape):
+        return None
+    units, runs = [math.prod(lengths[k + 1 :]) for k in range(len(lengths))], [(1, 1)]
+    for n, steps in zip(view.shape[::-1], view.steps[::-1], strict=True):
+        stride, (length, inner) = sum(map(operator.mul, steps, units)), runs[-1]
+        if stride == length * inner:
+            runs[-1] = n * length, inner
+        elif n != 1:
+            runs.append((n, stride))
+    return runs
+
+
+def is_contiguous(view: View) -> bool:
+    return len(_runs(view) or ()) <= 1
+
+
+def can_view(view: View, shape: Sequence[Any]) -> bool:
+    """Say whether NumPy would reshape with no copy, so that stores reach both arrays."""
+    if Traced in map(type, shape) or not (runs := _runs(view)):
+        return True
+    ends = {1, *accumulate(shape[::-1], operator.mul)}
+    return ends.issuperset(accumulate((n for n, _ in runs), operator.mul))
+
+
+def reshaped(view: View, shape: Shape) -> View:
+    """Return the same elements in C order, with another shape."""
+    long = [(n, s) for n, s in zip(view.shape, view.steps, strict=True) if not _is_one(n)]
+    if alike([n for n, _ in long], [n for n in shape if not _is_one(n)]):  # type: ignore[arg-type]
+        steps = iter([s for _, s in long])
+        own = [[0] * len(view.origin) if _is_one(n) else next(steps) for n in shape]
+        return View(view.memory, shape, view.origin, own, view.causes)
+    old, new = [int(n) for n in view.shape], [int(n) for n in shape]
+    if np.prod(old) != np.prod(new):
+        raise ValueError(
+            f"cannot reshape array of size {np.prod(old, dtype=int)} into shape {shape}"
+        )
+    if 0 in new:
+        return View(Storage.new(shape, view.storage.kind), shape)
+    is_whole = isinstance(view.memory, Flat) and view.steps == _strides(old)
+    memory, origin = (view.memory, view.origin) if is_whole else (Flat(view), [Index()])
+    return View(memory, shape, origin, _strides(new), view.causes)
+
+
+def _strides(shape: list[int]) -> list[list[int]]:
+    return [[int(np.prod(shape[axis + 1 :]))] for axis in range(len(shape))]
+
+
+def diagonal(view: View, axes: Sequence[int]) -> View:
+    """Return the view in which each old axis follows the new one that `axes` names for it."""
+    groups = [[k for k, to in enumerate(axes) if to == new] for new in range(max(axes) + 1)]
+    shape = tuple(view.shape[group[0]] for group in groups)
+    if not alike(view.shape, tuple(shape[new] for new in axes)):
+        raise ValueError(f"a diagonal needs axes of one length, not {view.shape}")
+    steps = [list(map(sum, zip(*(view.steps[k] for k in ks), strict=True))) for ks in groups]
+    return View(view.memory, shape, view.origin, steps, view.causes)
+
+
+def windows(view: View, shape: Sequence[int], axes: Sequence[int]) -> View:
+    """Return each window of `shape` along `axes`, as further axes."""
+    view, lengths = regular(view), list(view.shape)
+    for n, axis in zip(shape, axes, strict=True):
+        lengths[axis] = int(lengths[axis]) - n + 1
+        if lengths[axis] < 1:
+            raise ValueError("window shape cannot be larger than input array shape")
+    steps = view.steps + [view.steps[axis] for axis in axes]
+    return View(view.memory, (*lengths, *shape), view.origin, steps, view.causes)

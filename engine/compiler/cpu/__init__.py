@@ -1,0 +1,1 @@
+"""From the form to machine code: everything that knows a processor."""

@@ -1,0 +1,39 @@
+"""Writes the statements that go back to Python: a Call, and a Check that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.compiler.cpu.builder import Register
+from engine.compiler.cpu.instructions import stored
+from engine.compiler.cpu.kernel import Kernel
+from engine.compiler.cpu.workspace import Workspace, array_at, words_at
+from engine.compiler.ir.form import Call, Check
+
+
+def write_failure(k: Kernel, s: Check, shown: Sequence[Register]) -> None:
+    """End the run with the error of a Check."""
+    error, dtypes = s.error, [x.dtype for x in s.shown]
+
+    def fail(workspace: Workspace, words: int) -> None:
+        raise error(*(array_at(words + 8 * n, (), dtype).item() for n, dtype in enumerate(dtypes)))
+
+    k.ask(fail, *(x.to(stored(x.type)) for x in shown), leave=False)
+    k.leave()
+
+
+def write_call(k: Kernel, s: Call) -> None:
+    buffers = (*s.inputs, *s.outputs)
+
+    def call(workspace: Workspace, words: int) -> None:
+        addresses = words_at(words, len(buffers))
+        arrays = [array_at(at, b.shape, b.dtype) for at, b in zip(addresses, buffers, strict=True)]
+        with np.errstate(all="ignore"):
+            # Copies, as a traceback may keep them for longer than the workspace lives.
+            results = s.function(*(array.copy() for array in arrays[: len(s.inputs)]))
+            for array, result in zip(arrays[len(s.inputs) :], results, strict=True):
+                array[...] = result
+
+    k.ask(call, *map(k.address, buffers))

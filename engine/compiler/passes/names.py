@@ -1,0 +1,35 @@
+"""Questions about a program that several passes ask."""
+
+from __future__ import annotations
+
+from engine.compiler.ir.form import Buffer, Program, Statement, Sweep, Var, walk
+from engine.compiler.ir.integers import CONVERT
+from engine.op import BUILT_IN, Op
+from engine.ops import no_gradient
+
+
+def is_built_in(op: Op) -> bool:
+    """Say whether an op is ours. A user's rule need not be linear, so its uses stay apart."""
+    return BUILT_IN.get(op.name) is op or op.rule is no_gradient or op is CONVERT
+
+
+def pinned(program: Program) -> set[Var | Buffer]:
+    """Return all that Sweeps name in their Records. No number may take a way round these."""
+    sweeps = (it for it in walk(program.body) if isinstance(it, Sweep))
+    return {x for it in sweeps for x, _ in (*it.inputs, *it.outputs, *it.taps)}
+
+
+class Writes:
+    """The buffers that a statement writes, at any depth. Each region is searched once."""
+
+    def __init__(self) -> None:
+        self.found: dict[Statement, set[Buffer]] = {}
+
+    def of(self, statement: Statement) -> set[Buffer]:
+        if statement not in self.found:
+            found = set(statement.writes())
+            for block in statement.blocks():
+                for it in block:
+                    found.update(self.of(it) if it.blocks() else it.writes())
+            self.found[statement] = found
+        return self.found[statement]

@@ -1,0 +1,152 @@
+"""Finds the trace for each call of a compiled function, and the driver to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from engine import tracing
+from engine.compiler.capture.signature import Fixed, pack
+from engine.compiler.capture.tape.tape import current
+from engine.compiler.ir.form import BatchMean
+from engine.compiler.runtime import batch, looping
+from engine.compiler.runtime.call import alone, call
+from engine.compiler.runtime.columns import Uneven, iterable, row_count, split
+from engine.compiler.runtime.function import Function
+from engine.compiler.runtime.lengths import Lengths
+from engine.compiler.runtime.shortcut import Way, shortcut
+from engine.compiler.runtime.traces import Key, Traced, Traces
+from engine.derivatives import is_nested
+
+
+class Dispatcher:
+    """The general path of `call`, `map` and `mean`. It offers a shortcut for the next time."""
+
+    def __init__(
+        self, function: Way, traces: Traces, owner: Fixed | None, offer: Callable[[str, Way], None]
+    ) -> None:
+        self.function, self.traces, self.owner, self.offer = function, traces, owner, offer
+        self.lengths = Lengths(function)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := tracing.recorder()) is not None:
+            return recorder.call(self.function, *args, **kwargs)
+        padded = self._padded(args, kwargs)
+        traced, pieces = padded or self._traced(self.function, args, kwargs, self.owner)
+        function = traced.make(alone)
+        try:
+            returned = call(traced, function, pieces)
+        except Exception as error:
+            if _skipped_effects(traced, error):
+                with suppress(Exception):
+                    self.function(*args, **kwargs)  # which does all that comes before the error
+            raise
+        if not padded:
+            self._shorten("call", traced, function)
+        return returned
+
+    def _traced(
+        self, function: Way, args: Sequence[Any], kwargs: dict[str, Any], owner: Fixed | None
+    ) -> tuple[Traced, list[Any]]:
+        pieces: list[Any] = []
+        key = self._key([pack(x, pieces) for x in args], kwargs, pieces, 0, owner)
+        return self.traces.get(function, key, pieces), pieces
+
+    def _padded(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Traced, list[Any]] | None:
+        """Return a trace that serves arguments of many lengths, if these keep changing theirs."""
+        lengths = self.lengths
+        if (longer := lengths.padded(args)) is None:
+            return None
+        try:
+            traced, pieces = self._traced(
+                lengths.shortened, longer, kwargs, Fixed(lengths.shortened)
+            )
+        except Exception:  # which the trace for this very length raises too, if it is the user's
+            lengths.is_hopeless = True
+            return None
+        lengths.is_hopeless = 0 in traced.trace.fixed
+        return traced, pieces
+
+    def map(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._over_rows(args, kwargs, mean=False)
+
+    def mean(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._over_rows(args, kwargs, mean=True)
+
+    def for_rows(
+        self, args: Sequence[Any], kwargs: dict[str, Any], implicit: bool = True
+    ) -> tuple[Traced, list[Any]]:
+        """Return the trace of one row, and the pieces with whole columns first."""
+        pieces: list[Any] = []
+        key = self._key([split(x, pieces) for x in args], kwargs, pieces, len(pieces), self.owner)
+        return self.traces.settled(self.function, key, pieces, implicit), pieces
+
+    def _key(
+        self,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        pieces: list[Any],
+        rows: int,
+        owner: Fixed | None,
+    ) -> Key:
+        shared = tuple([pack(x, pieces) for x in kwargs.values()]) if kwargs else ()
+        return Key(tuple(args), tuple(kwargs), shared, rows, owner, is_nested())
+
+    def _over_rows(self, args: tuple[Any, ...], kwargs: dict[str, Any], mean: bool) -> Any:
+        count = row_count(args)
+        if mean and not count:
+            raise ValueError("mean needs at least one row")
+        if tracing.is_tracing():
+            return _traced_loop(self.function, args, kwargs, mean)
+        try:
+            traced, pieces = self.for_rows(args, kwargs)
+        except Uneven:
+            pass
+        except tracing.TraceError:
+            # A call of its own can take a shape from an integer, or settle state that has changed.
+            if not count:
+                raise
+        else:
+            if not batch.must_take_turns(traced):
+                plan = traced.make(batch.Plan, mean)
+                function = plan.function(traced, count)
+                try:
+                    returned = plan.run(traced, function, pieces, count)
+                except Exception as error:
+                    if not _skipped_effects(traced, error):
+                        raise
+                else:
+                    self._shorten("mean" if mean else "map", traced, function)
+                    return returned
+        return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, mean)
+
+    def _shorten(self, way: str, traced: Traced, function: Function) -> None:
+        """Offer the shortcut, which is worth making only for a function that is used again."""
+        function.calls += 1
+        if function.calls > 1 and not function.seeded:
+            executable = function.code.usual
+            if bind := traced.make(shortcut, function, executable, way):
+                self.offer(way, bind(getattr(self, way)))
+
+
+def _skipped_effects(traced: Traced, error: Exception) -> bool:
+    """Say whether the function's own error has ended a run, whose effects come only at its end."""
+    is_ours = isinstance(error, (tracing.TraceError, MemoryError))
+    has_batch = any(isinstance(statement, BatchMean) for statement in traced.trace.body)
+    return traced.trace.commit is not None and not is_ours and not has_batch
+
+
+def _traced_loop(function: Way, args: Sequence[Any], kwargs: Any, mean: bool) -> Any:
+    """Inside another compiled function, the rows are a loop like any other, and no batch."""
+    top = current().root.block
+    before = len(top)
+    returned = looping.over_rows(function, list(map(iterable, args)), kwargs, mean)
+    if any(isinstance(statement, BatchMean) for statement in top[before:]):
+        raise tracing.refusal(
+            "calls map or mean of a function that uses batch_mean, inside another compiled "
+            "function. Call it from outside, or use model.eval()."
+        )
+    return returned

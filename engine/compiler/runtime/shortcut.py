@@ -1,0 +1,193 @@
+"""Writes the commonest call out as a few lines of Python: plain numbers in, and out again.
+
+A small function runs in less time than it takes to work out a signature and to rebuild a result.
+The shortcut tests for its own signature directly. Whatever else it meets takes the general path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engine.compiler.capture.signature import EXACT, Fixed, Nest, Signature, Slot, slots
+from engine.compiler.ir.form import INT, OPEN, Buffer
+from engine.compiler.passes.careful import Careful
+from engine.compiler.runtime.batch import Plan
+from engine.compiler.runtime.executable import Executable
+from engine.compiler.runtime.function import Function
+from engine.compiler.runtime.pieces import result, stacked
+from engine.compiler.runtime.traces import Traced
+from engine.derivatives import is_nested
+from engine.tracing import recorders
+
+Way = Callable[..., Any]
+
+_TEMPLATE = """
+def bind(general):
+    def shortcut(*args, **kwargs):
+        if len(args) != {count} or {other_keywords} or recorders:
+            return general(*args, **kwargs)
+        {names} = {arguments}
+        try:
+            kit = free.pop() if {tests} and unchanged() else None
+        except IndexError:
+            kit = None
+        if kit is None:
+            return general(*args, **kwargs)
+        try:
+            run, {kit} = kit
+            {lines}
+            run({arrays})
+            return {result}
+        except Careful:
+            return general(*args, **kwargs)
+        finally:
+            free.append(kit)
+    return shortcut
+"""
+
+
+class _Unsuited(Exception):
+    """Only the general path can make this call."""
+
+
+def shortcut(
+    traced: Traced, function: Function, executable: Executable, way: str
+) -> Callable[[Way], Way] | None:
+    """Return what makes, from the general path, a function that tries the shortcut first."""
+    trace, key = traced.trace, traced.key
+    if function.passed or trace.implicit or trace.commit:
+        return None
+    if not key.args:
+        return None
+    try:
+        returns = traced.make(Plan, True).result if way == "mean" else traced.result
+        return _Writer(traced, function).finish(executable, returns, stacks=way == "map")
+    except _Unsuited:
+        return None
+
+
+class _Writer:
+    def __init__(self, traced: Traced, function: Function) -> None:
+        self.traced, self.function = traced, function
+        self.tests: list[str] = []
+        self.lines: list[str] = []
+        self.arrays: list[str] = []  # an expression for each external
+        self.kit: list[Any] = []  # what only one call at a time may use
+        self.names: dict[str, Any] = {}
+
+    def name(self, thing: Any) -> str:
+        self.names[name := f"g{len(self.names)}"] = thing
+        return name
+
+    def own(self, thing: Any) -> str:
+        self.kit.append(thing)
+        return f"k{len(self.kit) - 1}"
+
+    def cell(self, dtype: np.dtype[Any]) -> str:
+        """Pass a cell, and return the way to its number. A memoryview is the quickest."""
+        array = np.zeros(1, dtype)
+        self.arrays.append(self.own(array.reshape(())))
+        return f"{self.own(array.data)}[0]"
+
+    def argument(self, x: str, signature: Signature, is_column: bool) -> None:
+        if isinstance(signature, Fixed) and not is_column:
+            self.tests.append(f"{x} is {self.name(signature.thing)}")
+            return
+        if isinstance(signature, Nest) and not is_column:
+            kind, keys, _ = signature.container
+            if kind not in (tuple, list, dict) or not all(type(key) is str for key in keys):
+                raise _Unsuited
+            self.tests += [f"type({x}) is {kind.__name__}", f"len({x}) == {len(signature.items)}"]
+            self.tests += [f"tuple({x}) == {self.name(keys)}"] * (kind is dict)
+            for k, item in enumerate(signature.items):
+                self.argument(f"{x}[{self.name(keys[k]) if keys else k}]", item, False)
+            return
+        if not isinstance(signature, Slot):
+            raise _Unsuited
+        element, dtype, shape, _, lists = signature
+        if lists and (is_column or len(shape) > 1 or element is not float):
+            raise _Unsuited
+        if is_column or element is np.ndarray:
+            if element not in (np.ndarray, dtype.type):
+                raise _Unsuited
+            lengths = "".join(f"{n}, " for n in ("count", *shape)[not is_column :])
+            self.tests += [f"type({x}) is ndarray", f"{x}.shape == ({lengths})"]
+            kind = self.name(dtype)
+            self.tests += [f"({x}.dtype is {kind} or {x}.dtype == {kind})", f"{x}.flags.carray"]
+            self.arrays.append(x)
+        elif lists:
+            self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {shape[0]}"]
+            self.tests.append(f"{self.name({float}.issuperset)}(map(type, {x}))")
+            self.arrays.append(self.own(np.zeros(shape)))
+            self.lines.append(f"{self.arrays[-1]}[:] = {x}")
+        else:
+            self.tests.append(f"type({x}) is {self.name(element)}")
+            if (fixed := self.traced.trace.fixed.get(len(self.arrays))) is not None:
+                self.tests.append(f"{x} == {fixed}")
+            elif element is int:
+                self.tests.append(f"{-EXACT} <= {x} <= {EXACT}")
+            self.lines.append(f"{self.cell(dtype)} = {x}")
+
+    def fresh(self, buffer: Buffer) -> str:
+        lengths = "".join("count, " if n == OPEN else f"{n}, " for n in buffer.shape)
+        self.arrays.append(f"r{len(self.arrays)}")
+        self.lines.append(f"{self.arrays[-1]} = empty(({lengths}), {self.name(buffer.dtype)})")
+        return self.arrays[-1]
+
+    def result(self, signature: Signature, outputs: list[Buffer], stacks: bool) -> str:
+        """Pass the first of `outputs` and drop them, and return the expression for a result."""
+        if isinstance(signature, Nest) and signature.container.kind is tuple:
+            return f"({''.join(f'{self.result(x, outputs, stacks)}, ' for x in signature.items)})"
+        if isinstance(signature, Slot) and not signature.lists:
+            buffer = outputs.pop(0)
+            if stacks or signature.element is np.ndarray:
+                return self.fresh(buffer)
+            number = self.cell(buffer.dtype)
+            return number if signature.element in (float, int, bool) else f"{self.arrays[-1]}[()]"
+        arrays = "".join(f"{self.fresh(outputs.pop(0))}, " for _ in slots(signature))
+        build = self.name(stacked if stacks else result)
+        return f"{build}({self.name(signature)}, iter(({arrays})))"
+
+    def finish(
+        self, executable: Executable, returns: Signature, stacks: bool
+    ) -> Callable[[Way], Way]:
+        key, function = self.traced.key, self.function
+        if key.rows:
+            fewest, most = function.rows
+            self.tests += [
+                "type(x0) is ndarray",
+                "x0.ndim",
+                f"{fewest} <= (count := len(x0)) <= {most}",
+            ]
+        names = [f"x{k}" for k in range(len(key.args) + len(key.kwargs))]
+        for k, signature in enumerate((*key.args, *key.kwargs)):
+            self.argument(names[k], signature, key.rows > 0 and k < len(key.args))
+        if key.rows:
+            self.lines.append(f"{self.cell(INT)} = count")
+        if function.stores:
+            self.tests.append(f"is_nested() is {key.nested}")
+        self.arrays += map(self.name, [*function.weights, *function.constants.values()])
+        returned = self.result(returns, list(function.outputs), stacks)
+        source = _TEMPLATE.format(
+            count=len(key.args),
+            other_keywords=f"tuple(kwargs) != {self.name(key.names)}" if key.names else "kwargs",
+            names="".join(f"{name}, " for name in names),
+            arguments="*args, *kwargs.values()" if key.names else "args",
+            tests=" and ".join(self.tests),
+            kit="".join(f"k{k}, " for k in range(len(self.kit))),
+            lines="; ".join(self.lines),
+            arrays=", ".join(self.arrays),
+            result=returned,
+        )
+        namespace: dict[str, Any] = self.names | {
+            "ndarray": np.ndarray, "empty": np.empty, "recorders": recorders, "Careful": Careful,
+            "is_nested": is_nested, "unchanged": self.traced.trace.unchanged,
+            "free": [(executable.entry(), *self.kit)],
+        }  # fmt: skip
+        # Under the engine's folder, so that no message takes it for the user's line.
+        exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)
+        return namespace.pop("bind")  # type: ignore[no-any-return]

@@ -1,0 +1,63 @@
+"""Stops NumPy from ordering Values when one of them is NaN.
+
+NumPy hands us no call whose Values are in a list or a plain array of objects. It compares them in
+pairs, and a NaN, which loses every comparison, drops out of the result.
+"""
+
+import ast
+import linecache
+import sys
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
+
+from engine.tracing import users_line
+
+# These run in C, in some versions of NumPy or in all, so
+# no frame of NumPy's shows that they are running.
+_WITHOUT_A_FRAME = {
+    "maximum", "minimum", "fmax", "fmin", "clip", "argmax", "argmin", "argsort", "argpartition",
+    "partition", "searchsorted", "lexsort", "max", "min", "amax", "amin",
+}  # fmt: skip
+_UFUNC_METHODS = ("reduce", "accumulate", "outer", "at", "reduceat")
+
+
+class UnorderedError(TypeError):
+    """NumPy's own code was about to lose a NaN."""
+
+
+def refuse_if_numpy_asks() -> None:
+    """Raise if it is NumPy that asked for the comparison which calls this."""
+    frame = sys._getframe(2)
+    inside = str(frame.f_globals.get("__name__")).startswith("numpy.")
+    if inside or _called_name(frame) in _WITHOUT_A_FRAME:
+        raise UnorderedError(
+            f"{users_line(frame)} has NumPy compare Values of which one is NaN. In a list or a "
+            "plain array of objects, NumPy would lose the NaN. Pass Array(...) of them instead."
+        )
+
+
+def _called_name(frame: FrameType) -> str | None:
+    """Return `maximum` if `frame` is calling `np.maximum`, an alias of it, or its `reduce`."""
+    function = _called(frame.f_code, frame.f_lasti)
+    if isinstance(function, ast.Attribute) and function.attr in _UFUNC_METHODS:
+        function = function.value
+    if isinstance(function, ast.Name):
+        found = frame.f_locals.get(function.id, frame.f_globals.get(function.id))
+        return getattr(found, "__name__", None) if type(found).__module__ == "numpy" else None
+    return function.attr if isinstance(function, ast.Attribute) else None
+
+
+@lru_cache(maxsize=256)
+def _called(code: CodeType, offset: int) -> ast.expr | None:
+    """Return the `f` of `f(...)`, if that is the source at this place."""
+    first, last, start, end = next(islice(code.co_positions(), offset // 2, None))
+    if first is None or last is None:
+        return None
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
+    lines[-1] = lines[-1][:end]
+    try:
+        call = ast.parse(b"(" + b"".join(lines)[start:] + b")", mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+    return call.func if isinstance(call, ast.Call) else None

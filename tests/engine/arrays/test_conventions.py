@@ -1,0 +1,188 @@
+"""Ties, NaN, masks and errors: one answer, eager and compiled."""
+
+import math
+from math import inf, nan
+
+import numpy as np
+import pytest
+from numpy.linalg import LinAlgError
+from scipy import special
+
+import engine
+from engine import Value, floats, grad, jit, take, value_and_grad, values
+
+both = pytest.mark.parametrize("run", [lambda f: f, jit], ids=["eager", "jit"])
+THIRD, CORNER = 1 / 3, np.array([[True, False], [False, False]])
+
+# name: function, point, result, gradient
+POINTS = {
+    "max at four ties": (lambda x: x.max(), [0.1] * 4, 0.1, [0.25] * 4),
+    "min along an axis": (
+        lambda x: x.reshape(2, 2).min(1).sum(),
+        [1, 1, 3, 2],
+        3,
+        [0.5, 0.5, 0, 1],
+    ),
+    "max of infinities": (np.max, [inf, 0, inf], inf, [0.5, 0, 0.5]),
+    "max of huge ties": (np.max, [1e308] * 2, 1e308, [0.5] * 2),
+    "max with NaN": (np.max, [1, nan], nan, [0.5, 0.5]),
+    "maximum of many": (lambda x: engine.maximum(*x, 0), [2, 2, 1, 2], 2, [THIRD, THIRD, 0, THIRD]),
+    "minimum of arrays": (lambda x: engine.minimum(x, 1, -x).sum(), [2, -3], -5, [-1, 1]),
+    "np.maximum at a tie": (lambda x: np.maximum(x[0], x[1]), [1, 1], 1, [0.5, 0.5]),
+    "np.maximum with NaN": (lambda x: np.maximum(x, 0)[0], [nan], nan, [0.5]),
+    "clip at its bound": (lambda x: np.clip(x, 0, 1).sum(), [0, 0.5, 2], 1.5, [0.5, 1, 0]),
+    "median with NaN": (np.median, [1, nan, 2], nan, [0, 0, 0]),
+    "median beside inf": (np.median, [inf, 1, 2], 2, [0, 0, 1]),
+    "NaN sorts last": (lambda x: np.sort(x)[0], [nan, 2, 1], 1, [0, 0, 1]),
+    "sort is stable": (lambda x: np.sort(x) @ [1, 2, 3], [1, 1, 0], 5, [2, 3, 1]),
+    "nan_to_num": (lambda x: np.nan_to_num(1 / x, posinf=0).sum(), [0, 2], 0.5, [0, -0.25]),
+    "nansum": (lambda x: np.nansum(np.sqrt(x)), [-1, 4], 2, [0, 0.25]),
+    "sum where": (lambda x: np.sum(np.log(x), where=x > 0), [-1, 1], 0, [0, 1]),
+    "logsumexp of nothing": (engine.logsumexp, [-inf, -inf], -inf, [0, 0]),
+    "logaddexp of nothing": (lambda x: np.logaddexp(*x), [-inf, -inf], -inf, [0, 0]),
+    "norm at the origin": (np.linalg.norm, [0, 0], 0, [0, 0]),
+    "3-norm at the origin": (lambda x: np.linalg.norm(x, 3), [0, 0], 0, [0, 0]),
+    "std of equal numbers": (np.std, [1, 1], 0, [0, 0]),
+    "prod with zeros": (np.prod, [2, 0, 3], 0, [0, 6, 0]),
+    "xlogy at 0": (lambda x: special.xlogy(0, x[0]), [0], 0, [0]),
+    "singular det": (lambda x: np.linalg.det(np.diag(x)), [0, 1, 2, 3], 0, [6, 0, 0, 0]),
+    "equal eigenvalues": (lambda x: np.linalg.eigvalsh(np.diag(x)).sum(), [1, 1], 2, [1, 1]),
+    "pivoting": (lambda x: np.linalg.solve(np.where(CORNER, x, 1), [1, 2])[0], [1e-20], 1, [1]),
+}
+
+
+@both
+@pytest.mark.parametrize("name", POINTS)
+def test_results_and_gradients_at_awkward_points(run, name):
+    f, point, result, slopes = POINTS[name]
+    found = run(value_and_grad(f))(np.array(point, float))
+    np.testing.assert_allclose(np.append(*found), [result, *slopes], rtol=1e-14, atol=1e-15)
+
+
+@both
+def test_logaddexp_has_its_curvature_at_a_tie(run):
+    assert run(grad(grad(lambda x: np.logaddexp(x, 0.0))))(0.0) == 0.25
+
+
+@both
+@pytest.mark.parametrize("n", [2, 20])
+@pytest.mark.parametrize("f", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)])
+def test_a_singular_matrix_raises_numpys_error(run, f, n):
+    with pytest.raises(LinAlgError):
+        run(grad(lambda a: f(a).sum()))(np.ones((n, n)))
+
+
+@both
+def test_softmax_and_logsumexp_take_an_axis(run):
+    x = np.random.default_rng(0).normal(size=(2, 3))
+    found = run(lambda x: (engine.softmax(x, axis=0), engine.logsumexp(x, axis=1)))(values(x))
+    np.testing.assert_allclose(floats(found[0]), special.softmax(x, 0))
+    np.testing.assert_allclose(floats(found[1]), special.logsumexp(x, 1))
+    with pytest.raises(ValueError, match="needs an axis"):
+        run(engine.softmax)(x)
+
+
+@both
+def test_take_of_many_indices_has_the_gradient_of_a_count(run):
+    index = np.random.default_rng(0).integers(1000, size=1000)
+    slopes = run(grad(lambda x, i: take(x, i).sum()))(np.ones(1000), index)
+    assert slopes.tolist() == np.bincount(index, minlength=1000).tolist()
+
+
+@both
+@pytest.mark.parametrize(
+    ("f", "name"),
+    [
+        (np.fft.fft, "np.fft.fft"),
+        (lambda x: np.linalg.svd(np.outer(x, x)), "np.linalg.svd"),
+        (special.j0, "j0"),
+        (lambda x: np.median(x, overwrite_input=True), "np.median"),
+        (lambda x: np.multiply.reduceat(x, [0]), "np.multiply.reduceat"),
+    ],
+)
+def test_what_is_unsupported_is_named(run, f, name):
+    with pytest.raises(TypeError, match=name):
+        run(f)(values([1, 2]))
+
+
+def test_numpys_own_code_runs_eagerly_unless_it_could_lose_a_nan():
+    x = values([2, 1, 2])
+    assert floats(np.unique(x)).tolist() == [1, 2]
+    assert floats(np.vectorize(lambda v: v * v)(x)).tolist() == [4, 1, 4]
+    with pytest.raises(TypeError, match=r"np\.unique, given a NaN"):
+        np.unique(x * [1, nan, 1])
+
+
+MASKED = np.ma.masked_array([1.0, 2e10], mask=[0, 1])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: values(MASKED),
+        lambda x: values([MASKED, MASKED]),
+        lambda x: floats(MASKED),
+        lambda x: x * MASKED,
+        lambda x: x @ MASKED,
+        lambda x: MASKED @ x,
+        lambda x: np.concatenate([x, MASKED]),
+        lambda x: engine.dot(x, MASKED),
+        lambda x: engine.exp(MASKED),
+        lambda x: engine.logsumexp(MASKED),
+        lambda x: engine.softmax(MASKED),
+        lambda x: take(MASKED, [1]),
+        lambda x: take(MASKED, 1),
+        lambda x: grad(np.sum)(MASKED),
+        lambda x: jvp_of_sum(MASKED),
+        lambda x: setattr(x, "data", MASKED),
+        lambda x: jit(lambda x: x @ MASKED)(x),
+    ],
+)
+def test_a_masked_array_is_refused(use):
+    with pytest.raises(TypeError, match=r"(?i)masked"):
+        use(values([1, 2]))
+
+
+def test_a_masked_arrays_own_arithmetic_keeps_its_mask():
+    x = values([3, 5])
+    total = np.sum(MASKED * x)
+    total.backward()
+    assert (total.data, x.grad.tolist()) == (3, [1, 0])
+
+
+def jvp_of_sum(v):
+    return engine.jvp(np.sum, [1, 2], v)
+
+
+def store(x):
+    out = np.zeros(2)
+    out[0] = x
+    return out.sum()
+
+
+def add_into(x):
+    out = np.zeros(2)
+    out += x * np.array([1, 0])
+    return out.sum()
+
+
+@pytest.mark.parametrize("f", [math.expm1, float, store, add_into, lambda x: math.fsum([x])])
+def test_what_would_drop_a_gradient_offers_jit_and_that_works(f):
+    with pytest.raises(TypeError, match="jit"):
+        f(Value(0))
+    assert jit(grad(f))(0.0) == 1
+
+
+@pytest.mark.parametrize("f", [special.logsumexp, special.softmax, special.log_softmax])
+def test_scipys_functions_without_a_hook_are_right_or_raise_eagerly(f):
+    x = np.array([0.5, 2.0])
+    try:
+        slopes = grad(lambda x: np.sum(f(x) ** 2))(x)
+    except (TypeError, ValueError):  # SciPy 1.13 raises the second
+        slopes = None
+    assert slopes is None or slopes == pytest.approx(jit(grad(lambda x: np.sum(f(x) ** 2)))(x))
+
+
+def test_batch_mean_outside_a_batch_says_what_to_do():
+    with pytest.raises(ValueError, match=r"map.*eval\(\)"):
+        engine.batch_mean(1.0)

@@ -1,0 +1,89 @@
+"""Random numbers are fresh at each call, row and pass, and repeatable from the user's seed."""
+
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from engine import TraceError, grad, jit
+
+RNG, ROWS = np.random.default_rng(0), np.zeros(4000)
+DRAWS = {
+    "random": (lambda: random.random(), stats.uniform()),
+    "gauss": (lambda: random.gauss(1, 2), stats.norm(1, 2)),
+    "expovariate": (lambda: random.expovariate(2), stats.expon(scale=0.5)),
+    "randn": (lambda: np.random.randn(3)[1], stats.norm()),
+    "uniform": (lambda: RNG.uniform(2, 5), stats.uniform(2, 3)),
+    "normal": (lambda: RNG.normal(size=(2, 2)).sum(), stats.norm(0, 2)),
+    "passes": (lambda: sum(RNG.standard_normal() for _ in range(25)), stats.norm(0, 5)),
+}
+CHOICES = {
+    "randint": (lambda: random.randint(0, 2), [1, 1, 1]),
+    "integers": (lambda: RNG.integers(3), [1, 1, 1]),
+    "choices": (lambda: random.choices(range(3), [1, 0, 3])[0], [1, 0, 3]),
+    "choice": (lambda: RNG.choice(3, p=[0.2, 0.5, 0.3]), [2, 5, 3]),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(0)
+    np.random.seed(0)
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_rows_follow_the_distribution(name):
+    draw, law = DRAWS[name]
+    assert stats.kstest(jit(lambda x: x + draw()).map(ROWS), law.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_choices_follow_their_weights(name):
+    draw, weights = CHOICES[name]
+    counts = np.bincount(jit(lambda x: draw()).map(ROWS), minlength=3)
+    assert counts / len(ROWS) == pytest.approx(np.divide(weights, sum(weights)), abs=0.03)
+
+
+def test_calls_differ_and_a_seed_repeats_them():
+    f = jit(lambda x: x * random.random())
+    first = [f(1.0) for _ in range(5)]
+    random.seed(0)
+    assert [f(1.0) for _ in range(5)] == first
+    assert (len(set(first)), f.trace_count) == (5, 1)
+
+
+def test_a_gradient_sees_the_numbers_that_its_value_saw():
+    def f(scale):
+        y = sum(RNG.normal(0, scale) ** 2 for _ in range(100))
+        return y, y
+
+    slope, y = jit(grad(f, has_aux=True))(2.0)
+    assert slope == pytest.approx(y)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_made_inside_gives_its_own_numbers(make):
+    def f(x):
+        rng = make(7)
+        x += rng.uniform(0, x)
+        for _ in range(30):
+            if x > 1:
+                x -= rng.random()
+            x += rng.uniform(0, 0.8)
+        return x
+
+    assert jit(f)(2.0) == pytest.approx(f(2.0), rel=1e-13)
+
+
+def test_a_draw_that_cannot_be_compiled_is_named():
+    with pytest.raises(TraceError, match="`gamma`"):
+        jit(lambda x: x * RNG.gamma(2))(1.0)
+
+
+def test_a_slice_may_start_at_an_entry_of_an_array_of_integers():
+    x = np.arange(8.0)
+    assert jit(lambda x, at: x[at[0] + 1 : at[0] + 4])(x, np.array([2])).tolist() == [3, 4, 5]
+    with pytest.raises(TraceError, match="length depends on the data"):
+        jit(lambda x, at: x[at[0] : at[1] + 4])(x, np.array([2, 1]))

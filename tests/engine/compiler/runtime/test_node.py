@@ -1,0 +1,113 @@
+"""`backward()` through a compiled call."""
+
+import math
+
+import numpy as np
+import pytest
+
+import engine
+from engine import Value, grad, jit, sqrt, values
+
+
+def test_a_result_that_others_were_computed_from_gets_its_whole_gradient():
+    w = Value(2)
+
+    def f(x):
+        h = w * x
+        return h, h * h
+
+    h, loss = jit(f)(3.0)
+    loss.backward()
+    assert (h.grad, w.grad) == (12, 36)
+    (loss + h).backward()
+    assert h.grad == 13
+
+
+def test_so_do_arrays_and_the_rows_of_a_map():
+    W = values([1.0, 2.0])
+
+    def f(x):
+        h = W * x
+        return h, (h * h).sum()
+
+    h, loss = jit(f)(3.0)
+    loss.backward()
+    assert h.grad.tolist() == [6, 12]
+    h, losses = jit(f).map([3.0, 1.0])
+    losses.sum().backward()
+    assert h.grad.tolist() == [[6, 12], [2, 4]]
+
+
+def test_a_leaf_made_inside_and_returned_gets_its_gradient():
+    def f(x):
+        leaf = Value(x)
+        return leaf, leaf * leaf
+
+    leaf, square = jit(f)(3.0)
+    square.backward()
+    assert leaf.grad == 6
+
+
+def test_backward_uses_the_numbers_that_the_call_saw_and_may_run_twice():
+    w, x = values([2.0, 3.0]), np.array([1.0, 5.0])
+    y, plain = jit(lambda x: ((w * w * np.exp(x - x)) @ x, np.exp(x - x)))(x)
+    w.data, x[:], plain[:] = 0, 0, 0
+    y.backward()
+    y.backward()
+    assert w.grad.tolist() == [8, 60]
+
+
+def root(x):
+    y = sqrt(x)
+    return y if x > 0 else 0 * x
+
+
+@pytest.mark.parametrize("route", ["backward", "inside", "mean"])
+def test_no_gradient_is_not_a_gradient_of_zero(route):
+    w = Value(1.0)
+    f, inside = jit(lambda x: root(w * x) + w), jit(grad(root))
+    for x, slope in [(4.0, 2), (-4.0, 1), (-1.0, 1), (16.0, 3)]:
+        if route == "inside":
+            assert inside(x) == (slope - 1) / x
+            continue
+        w.grad, y = 0, f(x) if route == "backward" else f.mean([x, x])
+        w.data = 7.0  # a second attempt must not see this
+        y.backward()
+        w.data = 1.0
+        assert w.grad == slope
+
+
+def test_a_gradient_that_is_nan_stays_nan():
+    x = Value(0.0)
+    jit(lambda x: sqrt(x) ** 2)(x).backward()
+    assert math.isnan(x.grad) and math.isnan(jit(grad(lambda x: sqrt(x) ** 2))(0.0))
+
+
+def test_a_passed_value_that_is_not_used_gets_no_gradient():
+    x = Value(0.0)
+    jit(lambda a, b: 2 * a)(x, engine.sqrt(x)).backward()
+    assert x.grad == 2
+
+
+def test_passed_weights_keep_their_precision():
+    W = values([[1.0, 2.0], [3.0, 4.0]], dtype="float32")
+    y = jit(lambda W: (W[0] * (1 + 2.0**-30)).sum() + W[1, 0] * W[0, 0])(W)
+    y.backward()
+    assert (y.data, W.grad.tolist()) == (6, [[4, 1], [1, 0]])
+
+
+def test_a_large_array_of_leaves_may_be_passed_beside_other_values_and_captured_too():
+    W, gain = values(np.arange(80.0).reshape(8, 10) / 80), Value(2.0)
+    twice = W[[0, 0, 1, 2, 3, 4, 5]]
+
+    def f(a, M, b):
+        return a * (M * M).sum() * b + (M[0] * W[0]).sum() * gain
+
+    found = []
+    for g in (f, jit(f)):
+        W.grad, gain.grad = 0, 0
+        g(gain * 1, twice, gain).backward()
+        slopes = grad(g, argnums=(0, 1))(gain, twice, 3.0)
+        (slopes[0] * slopes[1][1, 3]).backward()
+        found.append(np.append(W.grad, gain.grad))
+    np.testing.assert_allclose(*found, rtol=1e-12)
