@@ -19,6 +19,7 @@ from engine.arrays.table import axes_of, implements, unsupported
 from engine.tracing import recorder
 
 MOST_INLINE = 12  # rows, up to which compiled loops finish before a call of LAPACK would
+MOST_FACTORED = 1000  # and for `cholesky`, whose loops reverse in a ninth of its rule's work
 
 
 class SlogdetResult(NamedTuple):
@@ -38,8 +39,8 @@ def _square(a: Any) -> Any:
     return cast(x, real_type(x))
 
 
-def _is_small(x: Any) -> bool:
-    return recorder() is not None and x.shape[-1] <= MOST_INLINE
+def _is_small(x: Any, most: int = MOST_INLINE) -> bool:
+    return recorder() is not None and x.shape[-1] <= most
 
 
 def _stack_last(x: Any) -> Any:
@@ -94,7 +95,7 @@ def _solve_triangle(lower: bool, a: Any, b: Any) -> Any:
         back = _solve_triangle(not lower, inputs[0].mT, seeds[0])
         return [(np.tril if lower else np.triu)(-back @ outputs[0].mT), back]
 
-    if not _is_small(a):
+    if not (_is_small(a) or _is_small(b, 1)):
         return _lapack("solve_triangular", partial(triangles.solve, lower), [a, b], [b.shape], rule)
     order = slice(None, None, 1 if lower else -1)
     found = elimination.substitute(_stack_last(a)[order, order], _stack_last(b)[order])
@@ -214,7 +215,7 @@ def cholesky(a: Any, *, upper: bool = False) -> Any:
     x = _square(a)
     if upper:
         return cholesky(x.mT).mT
-    if _is_small(x):
+    if _is_small(x, MOST_FACTORED):
         return _stack_first(elimination.factor(_stack_last(x)))
     return _lapack("cholesky", np.linalg.cholesky, [x], [x.shape], rule)
 

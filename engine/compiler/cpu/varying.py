@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
-from engine import ops
 from engine.compiler.cpu.regions import Turn
+from engine.compiler.ir.builder import as_sum
 from engine.compiler.ir.form import (
     INT,
     Block,
@@ -23,6 +23,7 @@ from engine.compiler.ir.form import (
     Var,
     walk,
 )  # fmt: skip
+from engine.compiler.passes.names import reached
 
 
 def flat(buffer: Buffer, index: Sequence[Index]) -> Index:
@@ -76,12 +77,7 @@ def varying_in(loop: Loop) -> set[Var | Buffer]:
                     visit(inner, [*regions, s])
 
     visit(loop.body, [])
-    found: set[object] = {loop.index}
-    waiting: list[object] = [loop.index]
-    while waiting:
-        new = set(follows.get(waiting.pop(), ())) - found
-        found |= new
-        waiting += new
+    found = reached([loop.index], follows.__getitem__)
     return {thing for thing in found if isinstance(thing, (Var, Buffer))}
 
 
@@ -92,15 +88,7 @@ def steps_in(loop: Loop, varying: Set[Var | Buffer]) -> dict[Var, int]:
         if isinstance(s, Check) and s.out and s.shown[0] in steps:
             steps[s.out] = steps[s.shown[0]]  # type: ignore[index]
         elif isinstance(s, Let) and s.out.dtype == INT and s.out in varying:
-            if s.op not in (ops.ADD, ops.SUB, ops.NEG, ops.MUL):
-                continue
-            x, y = Index.of(s.inputs[0]), Index.of(s.inputs[-1])
-            if s.op is not ops.MUL:
-                total = x + y if s.op is ops.ADD else x - y if s.op is ops.SUB else x * -1
-            elif x.terms and y.terms:
-                continue
-            else:
-                total = x * y.offset if x.terms else y * x.offset
-            if (step := step_of(total, varying, steps)) and abs(step) < 2**31:
+            total = as_sum(s.op, s.inputs, {})
+            if total and (step := step_of(total, varying, steps)) and abs(step) < 2**31:
                 steps[s.out] = step
     return steps

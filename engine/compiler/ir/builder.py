@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -78,6 +78,16 @@ def bounds(op: Op, inputs: Sequence[Atom]) -> tuple[int, int] | None:
     return None
 
 
+def as_sum(op: Op, inputs: Sequence[Atom], sums: Mapping[Var, Index]) -> Index | None:
+    """Return `op` of integers as a sum of multiples, if it is one. `sums` has earlier such."""
+    if op not in (ops.ADD, ops.SUB, ops.NEG, ops.MUL):
+        return None
+    x, y = Index.of(inputs[0]).replace(sums), Index.of(inputs[-1]).replace(sums)
+    if op is ops.MUL:
+        return None if x.terms and y.terms else x * y.offset if x.terms else y * x.offset
+    return x + y if op is ops.ADD else x - y if op is ops.SUB else x * -1
+
+
 def _settled(op: Op, low: int, high: int) -> bool | None:
     """Compare two integers by the bounds of their difference, where that is enough."""
     verdicts = {bool(op.forward(gap, 0)) for gap in (low, high, max(low, min(high, 0)))}
@@ -112,7 +122,7 @@ class Builder:
         out = Var(dtype)
         if dtype == INT and (span := bounds(op, inputs)) and span[0] >= LEAST and span[1] <= MOST:
             out.low, out.high = span
-            if (total := self._sum(op, inputs)) is not None:
+            if (total := as_sum(op, inputs, self._sums)) is not None:
                 if not total.terms:
                     return Literal(total.offset, INT)
                 self._sums[out] = total
@@ -140,14 +150,6 @@ class Builder:
         if op is ops.MUL and numbers == [1]:
             return y if isinstance(x, Literal) else x
         return x if op is integers.CONVERT and x.dtype == dtype else None
-
-    def _sum(self, op: Op, inputs: Sequence[Atom]) -> Index | None:
-        if op not in (ops.ADD, ops.SUB, ops.NEG, ops.MUL):
-            return None
-        x, y = self.index(inputs[0]), self.index(inputs[-1])
-        if op is ops.MUL:
-            return None if x.terms and y.terms else x * y.offset if x.terms else y * x.offset
-        return x + y if op is ops.ADD else x - y if op is ops.SUB else x * -1
 
     def convert(self, x: Atom, dtype: DType) -> Atom:
         return self.let(integers.CONVERT, x, dtype=dtype)

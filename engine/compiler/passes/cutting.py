@@ -7,7 +7,7 @@ for i: t = f(x[i]); y[i] = g(t)    ->    for i: t[i] = f(x[i])
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 
 from engine.compiler.ir.form import (
@@ -25,6 +25,7 @@ from engine.compiler.ir.form import (
 )  # fmt: skip
 from engine.compiler.ir.rewriting import Rewriter, View, defined
 from engine.compiler.passes.dependence import Footprint
+from engine.compiler.passes.names import reached
 
 
 class Body:
@@ -92,14 +93,10 @@ class Body:
         return [New(wide[new.buffer], new.fill) for new in crossing], loops
 
     def _again(self, needed: Set[Var]) -> set[Statement]:
-        found: set[Statement] = set()
-        todo: list[object] = list(needed)
-        while todo:
-            it = self.free.get(todo.pop())  # type: ignore[call-overload]
-            if it is not None and it not in found:
-                found.add(it)
-                todo += it.uses()
-        return found
+        def makers(used: Iterable[object]) -> list[Statement]:
+            return [self.free[x] for x in used if isinstance(x, Var) and x in self.free]
+
+        return reached(makers(needed), lambda it: makers(it.uses()))
 
 
 def _widened(buffer: Buffer, length: int) -> Buffer:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
 from engine.compiler.ir.form import Buffer, Program, Statement, Sweep, Var, walk
 from engine.compiler.ir.integers import CONVERT
 from engine.op import BUILT_IN, Op
 from engine.ops import no_gradient
+
+T = TypeVar("T")
 
 
 def is_built_in(op: Op) -> bool:
@@ -17,6 +22,17 @@ def pinned(program: Program) -> set[Var | Buffer]:
     """Return all that Sweeps name in their Records. No number may take a way round these."""
     sweeps = (it for it in walk(program.body) if isinstance(it, Sweep))
     return {x for it in sweeps for x, _ in (*it.inputs, *it.outputs, *it.taps)}
+
+
+def reached(start: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    """Return `start`, and all that is `following` from it in any number of steps."""
+    found = set(start)
+    waiting = list(found)
+    while waiting:
+        new = set(following(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return found
 
 
 class Writes:

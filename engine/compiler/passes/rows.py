@@ -37,7 +37,7 @@ from engine.compiler.ir.form import (
     walk,
 )  # fmt: skip
 from engine.compiler.ir.rewriting import Place, Rewriter, View, defined
-from engine.compiler.passes.names import is_built_in
+from engine.compiler.passes.names import is_built_in, reached
 
 Thing = Var | Buffer | Record
 Given = Mapping[Buffer, Buffer | View]
@@ -276,14 +276,7 @@ def _spread(stages: Sequence[_Stage], start: Iterable[object], overwritten: bool
             if overwritten:
                 edges[step] += [thing for thing in step.needs if thing in changed_later]
                 changed_later.update(step.makes)
-    todo: list[object] = list(start)
-    reached = set(todo)
-    while todo:
-        for other in edges[todo.pop()]:
-            if other not in reached:
-                reached.add(other)
-                todo.append(other)
-    return reached
+    return reached(start, edges.__getitem__)
 
 
 def _for_all(builder: Builder, thing: Thing, capacity: int, fill: float | None = None) -> Buffer:

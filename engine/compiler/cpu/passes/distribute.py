@@ -9,7 +9,6 @@ are no part of its recurrence move out.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from engine.compiler import tuning
@@ -22,6 +21,7 @@ from engine.compiler.passes.cutting import Body
 from engine.compiler.passes.dependence import MANY, Footprint, sharing
 from engine.compiler.passes.fills import restore_fills, settle_fills
 from engine.compiler.passes.hoist import hoist
+from engine.compiler.passes.names import reached
 
 
 def distribute(program: Program) -> Program:
@@ -156,8 +156,8 @@ def _peel(loop: Loop, found: Footprint, carried: set[Buffer]) -> Block:
             later[source].append(at)
     core = [at for at, each in enumerate(prints) if not carried.isdisjoint(each.touches)]
     products = {at for at, it in enumerate(steps) if _moves(it, body)}
-    ahead = _reached(products - _reached(core, later), earlier)
-    after = _reached(products - ahead - _reached(core, earlier), later)
+    ahead = reached(products - reached(core, later.__getitem__), earlier.__getitem__)
+    after = reached(products - ahead - reached(core, earlier.__getitem__), later.__getitem__)
     if not ahead and not after:
         return [loop]
     stages = [ahead, set(range(len(steps))) - ahead - after, after]
@@ -186,12 +186,3 @@ def _predecessors(body: Body, prints: list[Footprint]) -> list[list[int]]:
             sources += before
         earlier.append(sources)
     return earlier
-
-
-def _reached(start: Iterable[int], edges: list[list[int]]) -> set[int]:
-    reached, todo = set(start), list(start)
-    while todo:
-        new = set(edges[todo.pop()]) - reached
-        reached |= new
-        todo += new
-    return reached

@@ -17,7 +17,7 @@ from math import prod
 from engine import ops
 from engine.compiler import tuning
 from engine.compiler.cpu.passes.packing import staged
-from engine.compiler.cpu.passes.tiles import pieces, size_in_bytes, sliced
+from engine.compiler.cpu.passes.tiles import pieces, size_in_bytes, sliced, with_tile_axes
 from engine.compiler.cpu.threads import get_threads
 from engine.compiler.ir.builder import Builder
 from engine.compiler.ir.form import (
@@ -75,7 +75,12 @@ def _block(block: Block, weights: Set[Buffer]) -> Block:
                         new[k] = _by_pieces(block[k], it, source, index)
         elif prints[at].nests and not _is_divided(it):
             new[at] = [with_blocks(it, lambda inner: _block(inner, weights))]
-    return [each for at, it in enumerate(block) for each in new.get(at, [it])]
+    block = [each for at, it in enumerate(block) for each in new.get(at, [it])]
+    # Side by side in each row, one thread's numbers would keep being fetched by the other.
+    loops = {it.index for each in new.values() for it in each if isinstance(it, Loop)}
+    places = (x.place for touches in Footprint(block).touches.values() for x in touches)
+    terms = (term for place in places for x in place for term in x.terms)
+    return with_tile_axes(block, {var: n for var, n in terms if var in loops and n > 1})
 
 
 def _threads(product: Product) -> int:

@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 
-from engine.compiler.ir.form import Block, Buffer, Index, Load, Loop, New, Statement, Store, Var
+from engine.compiler.ir.builder import as_sum
+from engine.compiler.ir.form import (
+    LEAST,
+    Block,
+    Buffer,
+    Index,
+    Let,
+    Load,
+    Loop,
+    New,
+    Statement,
+    Store,
+    Var,
+)
 from engine.compiler.passes.dependence import Footprint, apart
 
 MOST_COMPARED = 24  # writes to one buffer. With more, comparing all pairs would take too long.
@@ -19,6 +33,8 @@ class Overwrites:
         self.loops: dict[Statement, tuple[Loop, ...]] = {}  # around each, the outermost first
         self.depths: dict[Buffer, int] = {}  # how many loops are around its New
         self.writers: dict[Buffer, list[Statement]] = defaultdict(list)  # all but its New
+        self.counts: dict[Var, Index] = {}  # by the index of each loop
+        self._sums: dict[Var, Index] = {}  # integers that are sums of others
         self._inner: dict[Loop, set[Var]] = {}
         self._visit(block, ())
 
@@ -28,6 +44,11 @@ class Overwrites:
             if isinstance(it, New):
                 self.depths[it.buffer] = len(loops)
                 continue
+            if isinstance(it, Loop):
+                self.counts[it.index] = Index.of(it.count).replace(self._sums)
+            elif isinstance(it, Let) and it.out.low > LEAST:  # an integer that does not wrap
+                total = as_sum(it.op, it.inputs, self._sums)
+                self._sums.update({it.out: total} if total else {})
             for buffer in it.writes():
                 self.writers[buffer].append(it)
             for inner in it.blocks():
@@ -66,18 +87,30 @@ class Overwrites:
             if apart({first.index, second.index}, loop.index, self._inner_vars(loop)):
                 continue
             gap = self._gap(axes, loop)
-            if gap != 0:
-                return gap is None or gap > 0
+            if not 0 <= gap < 1:
+                return gap > 0
         return later
 
-    def _gap(self, axes: list[tuple[Index, Index]], loop: Loop) -> float | None:
-        """Count the passes from one position's visit to a place until the other's, if fixed."""
-        inner = self._inner_vars(loop)
+    def _gap(self, axes: list[tuple[Index, Index]], loop: Loop) -> float:
+        """Count the most passes from one position's visit to a place until the other's."""
+        inner, gaps = self._inner_vars(loop), [inf]
         for a, b in axes:
-            stride = a.stride(loop.index)
-            if stride and a.terms == b.terms and not any(var in inner for var, _ in a.terms):
-                return (a.offset - b.offset) / (-stride if loop.backwards else stride)
-        return None
+            if stride := b.stride(loop.index) * (-1 if loop.backwards else 1):
+                sign = 1 if stride > 0 else -1
+                ahead, behind = self._most(a * sign, inner), self._most(b * -sign, inner)
+                lead = ahead + behind
+                if not lead.terms and inner.isdisjoint(dict(ahead.terms)):
+                    gaps.append(lead.offset / abs(stride))
+        return min(gaps)
+
+    def _most(self, position: Index, inner: set[Var]) -> Index:
+        """Move a position as far on as the `inner` loops can take it: `k` is below `j` in
+        `for k in range(j)`."""
+        for var, stride in position.terms:
+            if var in inner and var in self.counts:
+                end = self.counts[var] - 1 if stride > 0 else Index()
+                return self._most(position.replace({var: end}), inner)
+        return position
 
     def _inner_vars(self, loop: Loop) -> set[Var]:
         if loop not in self._inner:

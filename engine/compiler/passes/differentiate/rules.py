@@ -28,7 +28,7 @@ from engine.compiler.ir.form import (
     Var,
     walk,
 )
-from engine.compiler.passes.names import is_built_in
+from engine.compiler.passes.names import is_built_in, reached
 
 Thing = Var | Buffer
 
@@ -61,18 +61,7 @@ def active(body: Block, inputs: Iterable[Thing], outputs: Iterable[Thing]) -> se
                 ):
                     onward[source].append(target)
                     back[target].append(source)
-    return _reached(inputs, onward) & _reached(outputs, back)
-
-
-def _reached(start: Iterable[Thing], edges: dict[Thing, list[Thing]]) -> set[Thing]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        for other in edges.get(pending.pop(), ()):
-            if other not in found:
-                found.add(other)
-                pending.append(other)
-    return found
+    return reached(inputs, onward.__getitem__) & reached(outputs, back.__getitem__)
 
 
 def shares(
