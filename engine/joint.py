@@ -109,7 +109,7 @@ class _Part(Value):
     def _grad(self, g: float) -> None:
         joint = self._joint
         if joint.gradients is None:
-            joint.gradients = [NO_GRADIENT] * len(joint.results)
+            vars(joint)["gradients"] = [NO_GRADIENT] * len(joint.results)
         joint.gradients[self._index] = g
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,5 +160,6 @@ class Output(_Part):
 
 def joined(op: Joint, parents: Iterable[Value], numbers: Any) -> list[Value]:
     """Return a Value for each of `numbers`, which `op` computed from `parents`."""
-    op.results = numbers.ravel().tolist() if isinstance(numbers, np.ndarray) else list(numbers)
+    results = numbers.ravel().tolist() if isinstance(numbers, np.ndarray) else list(numbers)
+    vars(op)["results"] = results  # an Op is frozen, which makes assigning slow
     return list(op._outputs(Hub(op, tuple(parents))))

@@ -169,11 +169,25 @@ def places_of(array: NDArray[Any]) -> Places | None:
     known, addresses = getattr(array, "_known", None), objects.tobytes()
     if known and known[0] == addresses and known[2]:
         return known[2]  # type: ignore[no-any-return]
+    whole = array.base
+    if array.size > MANY and getattr(whole, "_known", None) and (found := _part_of(array, whole)):
+        return found
     leaves = objects.ravel().tolist()
     places = Places(leaves) if set(map(type, leaves)) == {Parameter} else None
     if places and isinstance(array, Array):
         array._known = (addresses, objects.copy(), places)
     return places
+
+
+def _part_of(view: NDArray[Any], whole: Any) -> Places | None:
+    """Return the places of a view such as `W.T` from those of `W`, with no look at each leaf."""
+    places = places_of(whole)
+    if not (places and len(places.stores) == 1 and whole.flags.c_contiguous):
+        return None
+    start = (view.ctypes.data - whole.ctypes.data) // view.itemsize
+    steps = [k // view.itemsize * places.index.itemsize for k in view.strides]
+    index = as_strided(places.index[start:], view.shape, steps)
+    return Places.within(places.stores[0], index.flatten())
 
 
 def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Array:
@@ -187,10 +201,14 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Ar
     if array.dtype.kind not in "biuf":
         array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
     store = Store(array.astype(dtype, copy=False), label)
-    index = np.arange(array.size).reshape(array.shape, order="F")
-    leaves = map(Parameter, repeat(store), index.ravel().tolist())
+    index = np.arange(array.size).reshape(array.shape, order="F").ravel()
+    leaves = map(Parameter, repeat(store), index.tolist())
     with young_collections_only() if array.size > MANY else nullcontext():
-        return np.fromiter(leaves, object, array.size).reshape(array.shape).view(Array)
+        objects = np.fromiter(leaves, object, array.size).reshape(array.shape)
+    made = objects.view(Array)
+    if array.size > MANY:
+        made._known = (objects.tobytes(), objects.copy(), Places.within(store, index))
+    return made
 
 
 def regular_shape(x: Any) -> tuple[int, ...] | None:

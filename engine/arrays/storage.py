@@ -138,6 +138,13 @@ class Places:
         pairs = np.array([(numbers[store], count) for store, count in stretches], np.int64)
         self.store = np.repeat(*pairs.reshape(-1, 2).T)
 
+    @classmethod
+    def within(cls, store: Store, index: NDArray[Any]) -> Places:
+        """Return the places of one Store's leaves, with no look at each of them."""
+        places = cls.__new__(cls)
+        places.stores, places.index, places.store = [store], index, np.zeros(index.size, np.int64)
+        return places
+
     @cached_property
     def groups(self) -> list[tuple[Store, NDArray[Any], NDArray[Any]]]:
         """For each store: which of the leaves live there, and at which places."""

@@ -33,6 +33,12 @@ class Dimension(NamedTuple):
         """Whether some lanes may be idle."""
         return self.lanes > 1 and (self.argument is not None or self.most % self.lanes != 0)
 
+    @property
+    def ends_flush(self) -> bool:
+        """Whether the last vector of results can overlap the one before, and so need no mask."""
+        is_long = self.argument is None and self.most > self.lanes
+        return self.ragged and is_long and self.steps[OUT] != 0
+
 
 def dimensions(nest: Nest) -> list[Dimension]:
     """Return the axes of a nest, in their order, as few as will do."""
@@ -83,6 +89,11 @@ class Plan:
     @property
     def lanes(self) -> int:
         return self.dimensions[-1].lanes
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether a block's sums take long enough to fetch the places of its results meanwhile."""
+        return prod(x.length for x in self.dimensions if not x.steps[OUT]) >= 100
 
     def is_vector(self, operand: int) -> bool:
         return self.lanes > 1 and self.dimensions[-1].steps[operand] != 0

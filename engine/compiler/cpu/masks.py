@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from engine.compiler.cpu import native
 from engine.compiler.cpu.builder import I32, VOID, Register, Type
 
 
@@ -24,15 +25,22 @@ def load(place: Register, type: Type, mask: Register | None) -> Register:
 
 
 def store(place: Register, x: Register, mask: Register | None) -> None:
+    """Write the lanes in `mask`, or all."""
+    code, name = place.code, f"llvm.masked.store.{x.type.suffix}.p0"
+
+    def some() -> None:
+        assert mask
+        code.call(VOID, name, x, place, code.constant(I32, x.type.size), mask)
+
     if mask is None:
         place.store(x)
-        return
-    alignment = place.code.constant(I32, x.type.size)
-    place.code.call(VOID, f"llvm.masked.store.{x.type.suffix}.p0", x, place, alignment, mask)
+    elif native.host().has_quick_masks or mask.name[0] != "%":
+        some()
+    else:
+        code.choose((~mask).any(), some, lambda: place.store(x))
 
 
-def prefetch(place: Register) -> None:
+def prefetch(place: Register, writing: bool = False) -> None:
     """Start to bring a line of memory into the second-level cache. Any address will do."""
-    place.code.call(
-        VOID, "llvm.prefetch.p0", place, *(place.code.constant(I32, x) for x in (0, 2, 1))
-    )
+    hints = (place.code.constant(I32, x) for x in (writing, 2, 1))
+    place.code.call(VOID, "llvm.prefetch.p0", place, *hints)

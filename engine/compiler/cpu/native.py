@@ -51,6 +51,11 @@ class Processor:
         """Whether it can load and store some lanes of a vector in one instruction."""
         return "+avx" in self.features
 
+    @property
+    def has_quick_masks(self) -> bool:
+        """Whether such a store costs no more than a whole one. On AMD's AVX2 it costs ten."""
+        return "+avx512f" in self.features
+
     def machine(self, hasty: bool = False) -> Any:
         """Make LLVM's code generator for this processor."""
         target = llvm.Target.from_triple(self.triple)

@@ -26,7 +26,7 @@ from engine.compiler.ir.form import (
 )  # fmt: skip
 from engine.compiler.ir.products import Access, Nest
 from engine.compiler.ir.rewriting import defined
-from engine.compiler.passes.dependence import Sharing
+from engine.compiler.passes.dependence import Footprint, Sharing
 from engine.op import Op
 
 
@@ -34,7 +34,7 @@ def fork_for(loop: Loop, shared: Sharing, work: float, width: int) -> Fork | Non
     """Return the fork for a loop with enough work to repay one, as yet without a body."""
     if loop.count.high < 2 * width:
         return None
-    each = work / max(costs.passes(loop), 1)
+    each = max(work / max(costs.passes(loop), 1), _streamed(loop) * tuning.FETCH_WORK)
     products = any(isinstance(s, Nest) for s in walk(loop.body))
     least = tuning.LEAST_PIECE * (1 if products else tuning.MOVING)
     if each * loop.count.high < 2 * least:
@@ -48,6 +48,17 @@ def fork_for(loop: Loop, shared: Sharing, work: float, width: int) -> Fork | Non
         return None
     piece, pieces = Var(INT, 0, 2 * tuning.MOST_THREADS), Var(INT, 1, tuning.MOST_THREADS)
     return Fork([], piece, pieces, loop.count, share, totals, reach)
+
+
+def _streamed(loop: Loop) -> int:
+    """Count the bytes of each pass's own rows. However slight its work, it waits for those."""
+    touches = Footprint(loop.body).touches.items()
+    return sum(
+        prod(x.shape[1:]) * x.dtype.itemsize
+        for x, found in touches
+        if sum(t.times for t in found if t.place and t.place[0].stride(loop.index))
+        >= prod(x.shape[1:])
+    )
 
 
 def _reach(loop: Loop, shared: Sharing) -> tuple[int, dict[Buffer, Op]]:

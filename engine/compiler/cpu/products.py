@@ -7,7 +7,7 @@ spread over them. If the result does not, the lanes are summed at the end.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -38,7 +38,7 @@ def _multiply(p: Plan) -> Source:
 class _Step:
     """One of the positions that a block has along a dimension."""
 
-    position: Register
+    position: Register  # in passes, of which each lane has one
     ahead: Register | int  # of the block's first
     new: Register | None  # whether no other block, and no earlier position, has dealt with it
 
@@ -57,7 +57,7 @@ class _Kernel:
 
     def moved(self, pointers: Sequence[Register], x: Dimension, at: Register) -> list[Register]:
         return [
-            pointer.at(self.type, at * (step * x.lanes)) if step else pointer
+            pointer.at(self.type, at * step) if step else pointer
             for pointer, step in zip(pointers, x.steps, strict=True)
         ]
 
@@ -82,46 +82,49 @@ class _Kernel:
     @contextmanager
     def _blocks(self, x: Dimension, taken: int) -> Iterator[list[_Step]]:
         """Loop over a dimension. The last block overlaps the one before, or repeats a row."""
-        code, count = self.code, self.count(x)
-        stop = (count + (x.lanes - 1)) >> x.lanes.bit_length() - 1
-        if x.argument is None and x.length == taken:
-            yield [_Step(code.constant(I64, i), i, None) for i in range(taken)]
-            return
-        with code.loop(stop, taken) as top:
-            if x.argument is not None and x.lanes == 1 and taken > 1:
-                rows = [masks.least(top + i, stop - 1) for i in range(taken)]
-                yield [_Step(row, row - top, top + i < stop) for i, row in enumerate(rows)]
-            elif x.length % taken:
-                first = masks.least(top, x.length - taken)
-                yield [_Step(first + i, i, first + i >= top) for i in range(taken)]
-            else:
-                yield [_Step(top + i, i, None) for i in range(taken)]
+        code, count, lanes = self.code, self.count(x), x.lanes
+        is_one = x.argument is None and x.length == taken
+        with nullcontext(count.like(0)) if is_one else code.loop(count, taken * lanes) as top:
+            if x.argument is not None and lanes == 1 and taken > 1:
+                rows = [masks.least(top + i, count - 1) for i in range(taken)]
+                yield [_Step(row, row - top, top + i < count) for i, row in enumerate(rows)]
+                return
+            overlaps = x.length % taken
+            first = masks.least(top, (x.length - taken) * lanes) if overlaps else top
+            aheads = range(0, taken * lanes, lanes)
+            steps = [_Step(first + i, i, first + i >= top if overlaps else None) for i in aheads]
+            if x.ends_flush:
+                due = steps[-1].position
+                at = masks.least(due, x.most - lanes)
+                steps[-1] = _Step(at, at - first, ~masks.below(due - at, lanes))
+                if taken == 1:
+                    steps[0].ahead = 0
+            yield steps
 
     def _block(self, pointers: list[Register], steps: dict[int, list[_Step]]) -> None:
         code, dimensions = self.code, self.plan.dimensions
         lanes = dimensions[-1]
         live: dict[int, Register] = {}  # for each step along the lanes, those that are in use
-        if lanes.ragged:
+        if lanes.ragged and not lanes.ends_flush:
             for k, step in enumerate(steps.get(self.lane_axis, [])):
                 only_last = lanes.argument is None and len(steps[self.lane_axis]) == lanes.length
                 if not only_last or k == lanes.length - 1:
-                    live[k] = masks.below(
-                        self.count(lanes) - step.position * lanes.lanes, lanes.lanes
-                    )
+                    live[k] = masks.below(self.count(lanes) - step.position, lanes.lanes)
         rows, columns = (_corners(side) for side in (self.left, self.right))
         sums = [[Variable(code.constant(self.type, 0)) for _ in columns] for _ in rows]
 
         def offset(corner: Block, operand: int) -> Register | int:
-            parts = [
-                steps[k][i].ahead * (dimensions[k].steps[operand] * dimensions[k].lanes)
-                for k, i in corner.items()
-            ]
+            parts = [steps[k][i].ahead * dimensions[k].steps[operand] for k, i in corner.items()]
             return sum(parts[1:], parts[0]) if parts else 0
 
         offsets = {
             LEFT: [offset(x, LEFT) for x in rows],
             RIGHT: [offset(x, RIGHT) for x in columns],
         }
+        if self.plan.is_vector(OUT) and self.plan.is_deep:  # another core may hold these lines
+            for row in rows:
+                for column in columns[:: 64 // (self.type.size * self.type.lanes) or 1]:
+                    masks.prefetch(pointers[OUT].at(self.type, offset(row | column, OUT)), True)
         with self._depth(pointers, steps) as (at, summed):
 
             def factor(operand: int, k: int) -> Register:
@@ -144,7 +147,7 @@ class _Kernel:
         for row, line in zip(rows, sums, strict=True):
             for column, total in zip(columns, line, strict=True):
                 corner = row | column
-                new = [flag for k, i in corner.items() if (flag := steps[k][i].new)]
+                new = [flag for k in steps if (flag := steps[k][corner.get(k, 0)].new)]
                 place = pointers[OUT].at(self.type, offset(corner, OUT))
                 self._store(place, total.value, new, live.get(corner.get(self.lane_axis, 0)))
 
@@ -166,11 +169,10 @@ class _Kernel:
                 elif x.length == 1 and (x.argument is None or x.lanes > 1):
                     at = self.code.constant(I64, 0)
                 else:
-                    stop = (self.count(x) + (x.lanes - 1)) >> x.lanes.bit_length() - 1
-                    at = loops.enter_context(self.code.loop(stop))
+                    at = loops.enter_context(self.code.loop(self.count(x), x.lanes))
                 pointers = self.moved(pointers, x, at)
                 if x.ragged:
-                    summed = masks.below(self.count(x) - at * x.lanes, x.lanes)
+                    summed = masks.below(self.count(x) - at, x.lanes)
             yield pointers, summed
 
     def _store(

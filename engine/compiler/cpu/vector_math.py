@@ -2,7 +2,7 @@
 
 Each one splits its argument into a whole number and a small rest, sums a short series in the rest,
 and puts the two together again. Results are within a few ulp, with or without fused multiply-add.
-On a single lane the C library's exp, log, sin and cos answer sooner, and compile faster.
+On a single lane the C library's exp and log answer sooner, and compile faster.
 """
 
 from __future__ import annotations
@@ -158,8 +158,6 @@ def expm1(x: Register) -> Register:
 
 def tanh(x: Register) -> Register:
     """Return the hyperbolic tangent."""
-    if x.type.lanes == 1:
-        return libm("tanh", x)
     q, k = _exp_parts(_at_most(abs(x), 20) * 2, _FORMATS[x.type.bits].bias)
     scale = _with_exponent(k, x)
     grown = q * scale + (scale - 1)
@@ -219,8 +217,6 @@ def log1p(x: Register) -> Register:
 
 def _wave(name: str, x: Register, quarter_turns: int) -> Register:
     """Return the sine of x plus some quarter turns. `name` is libm's name for that."""
-    if x.type.lanes == 1:
-        return libm(name, x)
     form = _FORMATS[x.type.bits]
     r, k = _reduce(x, pieces(HALF_PI, form.fraction + 1 - form.turns, 4), 0)
     z, k = r * r, k + quarter_turns  # so that LLVM shares all else between sin(x) and cos(x)

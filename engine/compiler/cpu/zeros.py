@@ -66,13 +66,18 @@ class Nonzeros:
 
     def _along_steps(self) -> None:
         code, lanes = self.code, self.type.lanes
+
+        def look(start: Register, step: Register | int, mask: Register | None = None) -> Register:
+            found = masks.load(start.at(self.type, step), self.type, mask).differs(0)
+            return found.bits_as(kind(f"i{lanes}", 1)).to(I64, signed=False) << step
+
         with code.loop(self.count(self.rows)) as row, self._words() as (first, cells):
             start, steps, left = self._start(first)
-            bits = Variable(start)
-            with code.loop(steps, lanes) as step:
-                place = left.at(self.type, row * self.rows.steps[LEFT] + step)
-                found = masks.load(place, self.type, masks.below(steps - step, lanes)).differs(0)
-                bits.value |= found.bits_as(kind(f"i{lanes}", 1)).to(I64, signed=False) << step
+            row_start, bits = left.at(self.type, row * self.rows.steps[LEFT]), Variable(start)
+            with code.when(steps.equals(WORD)):  # which needs neither a loop nor a mask
+                bits.value = reduce(or_, [look(row_start, at) for at in range(0, WORD, lanes)])
+            with code.loop(steps & WORD - 1, lanes) as step:
+                bits.value |= look(row_start, step, masks.below(steps - step, lanes))
             cells.at(I64, row).store(bits.value)
 
     def _along_rows(self) -> None:
@@ -80,12 +85,15 @@ class Nonzeros:
         with self._words() as (first, cells), code.loop(self.count(self.rows), lanes) as row:
             start, steps, left = self._start(first)
             live = masks.below(self.count(self.rows) - row, lanes)
-            bits, bit = Variable(start.spread(lanes)), Variable(code.constant(I64.times(lanes), 1))
-            with code.loop(steps) as step:
-                place = left.at(self.type, step * self.depth.steps[LEFT] + row)
-                found = masks.load(place, self.type, live).differs(0)
-                bits.value = found.select(bits.value | bit.value, bits.value)
-                bit.value += bit.value
+            bits, size = Variable(start.spread(lanes)), self.type.bits
+            with code.loop(steps, size) as low:  # in integers as wide as the numbers, from the top
+                part, top = Variable(code.constant(self.type.of(f"i{size}"), 0)), low + size
+                top = masks.least(top, steps) - 1
+                with code.loop(top + 1 - low) as k:
+                    place = left.at(self.type, (top - k) * self.depth.steps[LEFT] + row)
+                    found = masks.load(place, self.type, live).differs(0)
+                    part.value = part.value * 2 + found.to(part.type)
+                bits.value |= part.value.to(I64, signed=False) << low.spread(lanes)
             cells.at(I64, row).store(bits.value)
 
     @contextmanager

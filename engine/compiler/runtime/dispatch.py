@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from engine import tracing
@@ -28,23 +29,36 @@ class Dispatcher:
     ) -> None:
         self.function, self.traces, self.owner, self.offer = function, traces, owner, offer
         self.lengths = Lengths(function)
+        self._padded_shortcut: Way = _miss
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := tracing.recorder()) is not None:
             return recorder.call(self.function, *args, **kwargs)
-        padded = self._padded(args, kwargs)
+        longer = self.lengths.padded(args)
+        if longer and (returned := self._padded_shortcut(*longer, **kwargs)) is not _miss:
+            return returned
+        padded = longer and self._padded(longer, kwargs)
         traced, pieces = padded or self._traced(self.function, args, kwargs, self.owner)
         function = traced.make(alone)
+        driver = partial(self._one_call, traced, function)
+        returned = driver(pieces, args, kwargs)
+        if bind := _shortened("call", traced, function):
+            if not padded:
+                self.offer("call", bind(self.call, driver))
+            elif traced.trace.commit is None:  # or else the driver would need the real arguments
+                self._padded_shortcut = bind(_miss, driver)
+        return returned
+
+    def _one_call(
+        self, traced: Traced, function: Function, pieces: list[Any], args: Any, kwargs: Any
+    ) -> Any:
         try:
-            returned = call(traced, function, pieces)
+            return call(traced, function, pieces)
         except Exception as error:
             if _skipped_effects(traced, error):
                 with suppress(Exception):
                     self.function(*args, **kwargs)  # which does all that comes before the error
             raise
-        if not padded:
-            self._shorten("call", traced, function)
-        return returned
 
     def _traced(
         self, function: Way, args: Sequence[Any], kwargs: dict[str, Any], owner: Fixed | None
@@ -53,13 +67,9 @@ class Dispatcher:
         key = self._key([pack(x, pieces) for x in args], kwargs, pieces, 0, owner)
         return self.traces.get(function, key, pieces), pieces
 
-    def _padded(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Traced, list[Any]] | None:
-        """Return a trace that serves arguments of many lengths, if these keep changing theirs."""
+    def _padded(self, longer: list[Any], kwargs: dict[str, Any]) -> tuple[Traced, list[Any]] | None:
+        """Return a trace that serves arguments of many lengths, if the function allows that."""
         lengths = self.lengths
-        if (longer := lengths.padded(args)) is None:
-            return None
         try:
             traced, pieces = self._traced(
                 lengths.shortened, longer, kwargs, Fixed(lengths.shortened)
@@ -112,24 +122,38 @@ class Dispatcher:
         else:
             if not batch.must_take_turns(traced):
                 plan = traced.make(batch.Plan, mean)
-                function = plan.function(traced, count)
-                try:
-                    returned = plan.run(traced, function, pieces, count)
-                except Exception as error:
-                    if not _skipped_effects(traced, error):
-                        raise
-                else:
-                    self._shorten("mean" if mean else "map", traced, function)
-                    return returned
+                way, function = "mean" if mean else "map", plan.function(traced, count)
+                driver = partial(self._batch, traced, plan, function)
+                returned = driver(pieces, args, kwargs)
+                if bind := _shortened(way, traced, function):
+                    self.offer(way, bind(getattr(self, way), driver))
+                return returned
         return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, mean)
 
-    def _shorten(self, way: str, traced: Traced, function: Function) -> None:
-        """Offer the shortcut, which is worth making only for a function that is used again."""
-        function.calls += 1
-        if function.calls > 1 and not function.seeded:
-            executable = function.code.usual
-            if bind := traced.make(shortcut, function, executable, way):
-                self.offer(way, bind(getattr(self, way)))
+    def _batch(
+        self, traced: Traced, plan: batch.Plan, function: Function, pieces: list[Any], args: Any,
+        kwargs: Any,
+    ) -> Any:  # fmt: skip
+        try:
+            return plan.run(traced, function, pieces, len(args[0]))
+        except Exception as error:
+            if not _skipped_effects(traced, error):
+                raise
+        return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, plan.mean)
+
+
+def _miss(*args: Any, **kwargs: Any) -> Any:
+    """The general path of a shortcut whose caller goes on by itself."""
+    return _miss
+
+
+def _shortened(way: str, traced: Traced, function: Function) -> Callable[[Way, Way], Way] | None:
+    """Return the shortcut, which is worth making only for a function that is used again."""
+    function.calls += 1
+    if function.calls < 2:
+        return None
+    is_plain = not (function.seeded or traced.trace.implicit or traced.trace.commit)
+    return traced.make(shortcut, function, function.code.usual if is_plain else None, way)
 
 
 def _skipped_effects(traced: Traced, error: Exception) -> bool:

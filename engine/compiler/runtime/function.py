@@ -74,10 +74,14 @@ class Function:
     def both_ways(self) -> Code:
         """The body, a pause, and the backward pass.
 
-        That takes more arrays: the seeds, one to add to for each of `wanted`, and the taps.
+        That takes more arrays: the weights to copy into `stores` first, the seeds, one to add to
+        for each of `wanted`, and the taps.
         """
-        record, seeds = Record(self.body), self._seeds()
-        builder = Builder([record, Pause()])
+        record, seeds, builder = Record(self.body), self._seeds(), Builder()
+        live = [like(buffer, buffer.name) for buffer in self.stores.values()]
+        for copy, weights in zip(self.stores.values(), live, strict=True):
+            builder.copy(copy, weights)  # here each thread copies those that it will use
+        builder.block += [record, Pause()]
         targets = [like(buffer, "gradient") for buffer in self.wanted]
         taps = [(self.sources[k], tap) for k, tap in self.taps.items()]
         # The leaves get nothing until the sweep has succeeded.
@@ -87,7 +91,7 @@ class Function:
         builder.add(Sweep(record, list(zip(self.wanted, gradients, strict=True)), seeds, taps=taps))
         for target, total in zip(held, sums, strict=True):
             builder.copy(target, total, ops.ADD)
-        more = [*(seed for _, seed in seeds), *targets, *self.taps.values()]
+        more = [*live, *(seed for _, seed in seeds), *targets, *self.taps.values()]
         return Code(Program([*self.externals, *more], builder.block))
 
     @cached_property
@@ -147,7 +151,7 @@ class Function:
     @cached_property
     def unused(self) -> list[NDArray[Any]]:
         """Arrays to stand, before the pause, for those that only the backward pass touches."""
-        more = self.both_ways.program.externals[len(self.externals) :]
+        more = self.both_ways.program.externals[len(self.externals) + len(self.stores) :]
         return [np.empty(x.shape, x.dtype) for x in more]
 
     @cached_property

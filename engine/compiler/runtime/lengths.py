@@ -58,14 +58,15 @@ class Lengths:
         """Return the arguments for `shortened`, if it is to be called."""
         if self.is_hopeless:
             return None
-        lengths = list(map(_length, args))
         if not self.positions:
-            self._note(lengths)
-        n, *others = {lengths[k] if k < len(args) else 0 for k in self.positions} or {0}
-        if others or not n:
+            self._note(list(map(_length, args)))
+        lengths = {_length(args[k]) if k < len(args) else 0 for k in self.positions}
+        if len(lengths) != 1 or not (n := lengths.pop()):
             return None
-        more = _room(n) - n
-        return [n, *(_padded(x, more) if k in self.positions else x for k, x in enumerate(args))]
+        longer, more = [n, *args], _room(n) - n
+        for k in self.positions:
+            longer[k + 1] = _padded(args[k], more)
+        return longer
 
     def _note(self, lengths: list[int]) -> None:
         varying = []

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.arrays.storage import Places, aligned_zeros
+from engine.backward import Shares
 from engine.compiler.capture.signature import Slot
 from engine.compiler.ir.form import Buffer
 from engine.compiler.passes.careful import Careful
@@ -37,8 +38,7 @@ def run(function: Function, slots: Sequence[Slot], pieces: Sequence[Any], rows: 
             stored[k] = found
         else:
             parents += members(pieces[k])
-    copies = list(map(numbers, slots, pieces, repeat(True)))
-    call = CompiledCall(function, copies, _Weights(function), stored)
+    call = CompiledCall(function, list(map(numbers, slots, pieces, repeat(True))), stored)
     made, done = call.values(parents), 0
     outputs = []
     for k, output in enumerate(call.outputs):
@@ -80,8 +80,6 @@ class _Weights:
             self.arrays = [
                 aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in function.weights
             ]
-        for array, weights in zip(self.arrays, function.weights, strict=True):
-            array[...] = weights
 
     def __del__(self) -> None:
         if len(self.spare) < 2:
@@ -100,14 +98,19 @@ class CompiledCall(Joint):
     paused: Any  # None until the code for both ways has run
 
     def __init__(
-        self, function: Function, inputs: Arrays, weights: _Weights, stored: dict[int, _Stored]
-    ) -> None:
-        outputs = function.blanks()
+        self, function: Function, inputs: Arrays, stored: dict[int, _Stored],
+        weights: _Weights | None = None,
+    ) -> None:  # fmt: skip
+        source, outputs = weights.arrays if weights else function.weights, function.blanks()
+        weights = weights or _Weights(function)
         arrays = [*inputs, *weights.arrays, *function.constants.values(), *outputs]
         if function.expects_backward:
-            paused = function.both_ways.run([*arrays, *function.unused], outputs)
+            paused = function.both_ways.run([*arrays, *source, *function.unused], outputs)
         else:
+            for copy, array in zip(weights.arrays, source, strict=True):
+                copy[...] = array
             paused = function.code.run(arrays, outputs)
+        arrays += weights.arrays
         vars(self).update(  # an Op is frozen, which makes assigning slow
             function=function, inputs=inputs, weights=weights, stored=stored, outputs=outputs,
             arrays=arrays, paused=paused, name=function.title, symbol=function.title,
@@ -119,6 +122,14 @@ class CompiledCall(Joint):
         for k in self.function.seeded:
             made += self.outputs[k].ravel().tolist()
         return joined(self, parents, made)
+
+    def send(self, node: Any, g: Any) -> Shares:
+        function = self.function
+        if function.passed or not function.is_one_value:
+            return super().send(node, g)
+        vars(self)["gradients"] = [g + 0.0]  # a loss, whose every step in training comes this way
+        self._sweep([np.array(g + 0.0, self.outputs[function.seeded[0]].dtype)], deliver=True)
+        return (), ()
 
     def pull(self, seeds: NDArray[Any], deliver: bool) -> list[float | None]:
         """Return each parent's share. The hidden leaves get theirs here if `deliver`."""
@@ -156,7 +167,7 @@ class CompiledCall(Joint):
     def _resume(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         """Return the gradients of the passed inputs, those of the Stores, and the taps."""
         function = self.function
-        passed = list(map(_nothing, function.wanted[: len(function.passed)]))
+        passed = [_nothing(function.inputs[k]) for k in function.passed]
         held = function.gradients if deliver else list(map(_nothing, function.stores.values()))
         taps = list(map(_nothing, function.taps.values()))
         with _delivering:
@@ -173,7 +184,7 @@ class CompiledCall(Joint):
         flat = np.array([seed._data for seed in parents[count:]]) + 0.0
         flat[[seed is None for seed in seeds]] = -0.0
         arrays = [*self.inputs, *_split(flat, self._seeded())]
-        call = CompiledCall(function.derivative, arrays, self.weights, self.stored)
+        call = CompiledCall(function.derivative, arrays, self.stored, self.weights)
         ends = np.cumsum([output.size for output in call.outputs])
         shares = np.split(np.fromiter(call.values(parents), object), ends)
         passed, held = shares[: len(function.passed)], shares[len(function.passed) :]

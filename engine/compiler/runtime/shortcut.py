@@ -1,7 +1,8 @@
-"""Writes the commonest call out as a few lines of Python: plain numbers in, and out again.
+"""Writes a repeated call out as a few lines of Python.
 
 A small function runs in less time than it takes to work out a signature and to rebuild a result.
 The shortcut tests for its own signature directly. Whatever else it meets takes the general path.
+With plain numbers in and out it enters the machine code itself, and otherwise it calls a driver.
 """
 
 from __future__ import annotations
@@ -26,11 +27,20 @@ from engine.tracing import recorders
 Way = Callable[..., Any]
 
 _TEMPLATE = """
-def bind(general):
+def bind(general, driver):
     def shortcut(*args, **kwargs):
         if len(args) != {count} or {other_keywords} or recorders:
             return general(*args, **kwargs)
         {names} = {arguments}
+        {body}
+    return shortcut
+"""
+_DRIVEN = """
+        if {tests} and unchanged() and add_implicit(pieces := [{pieces}]):
+            return driver(pieces, args, kwargs)
+        return general(*args, **kwargs)
+"""
+_DIRECT = """
         try:
             kit = free.pop() if {tests} and unchanged() else None
         except IndexError:
@@ -46,7 +56,6 @@ def bind(general):
             return general(*args, **kwargs)
         finally:
             free.append(kit)
-    return shortcut
 """
 
 
@@ -55,17 +64,16 @@ class _Unsuited(Exception):
 
 
 def shortcut(
-    traced: Traced, function: Function, executable: Executable, way: str
-) -> Callable[[Way], Way] | None:
-    """Return what makes, from the general path, a function that tries the shortcut first."""
-    trace, key = traced.trace, traced.key
-    if function.passed or trace.implicit or trace.commit:
-        return None
-    if not key.args:
+    traced: Traced, function: Function, executable: Executable | None, way: str
+) -> Callable[[Way, Way], Way] | None:
+    """Return what makes, from the general path and a driver, a function that tries the shortcut.
+
+    The driver takes the pieces, the arguments and the keywords. With an `executable`, it is idle.
+    """
+    if function.passed or not traced.key.args:
         return None
     try:
-        returns = traced.make(Plan, True).result if way == "mean" else traced.result
-        return _Writer(traced, function).finish(executable, returns, stacks=way == "map")
+        return _Writer(traced, function).finish(executable, way)
     except _Unsuited:
         return None
 
@@ -75,6 +83,7 @@ class _Writer:
         self.traced, self.function = traced, function
         self.tests: list[str] = []
         self.lines: list[str] = []
+        self.pieces: list[str] = []
         self.arrays: list[str] = []  # an expression for each external
         self.kit: list[Any] = []  # what only one call at a time may use
         self.names: dict[str, Any] = {}
@@ -109,8 +118,9 @@ class _Writer:
         if not isinstance(signature, Slot):
             raise _Unsuited
         element, dtype, shape, _, lists = signature
-        if lists and (is_column or len(shape) > 1 or element is not float):
+        if lists and (is_column or len(shape) > 1 or element not in (float, int)):
             raise _Unsuited
+        self.pieces.append(x)
         if is_column or element is np.ndarray:
             if element not in (np.ndarray, dtype.type):
                 raise _Unsuited
@@ -121,8 +131,9 @@ class _Writer:
             self.arrays.append(x)
         elif lists:
             self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {shape[0]}"]
-            self.tests.append(f"{self.name({float}.issuperset)}(map(type, {x}))")
-            self.arrays.append(self.own(np.zeros(shape)))
+            self.tests.append(f"{self.name({element}.issuperset)}(map(type, {x}))")
+            self.tests += [f"{-EXACT} <= min({x}) and max({x}) <= {EXACT}"] * (element is int)
+            self.arrays.append(self.own(np.zeros(shape, dtype)))
             self.lines.append(f"{self.arrays[-1]}[:] = {x}")
         else:
             self.tests.append(f"type({x}) is {self.name(element)}")
@@ -152,9 +163,23 @@ class _Writer:
         build = self.name(stacked if stacks else result)
         return f"{build}({self.name(signature)}, iter(({arrays})))"
 
-    def finish(
-        self, executable: Executable, returns: Signature, stacks: bool
-    ) -> Callable[[Way], Way]:
+    def direct(self, executable: Executable, way: str) -> str:
+        traced, function = self.traced, self.function
+        if traced.key.rows:
+            self.lines.append(f"{self.cell(INT)} = count")
+        self.arrays += map(self.name, [*function.weights, *function.constants.values()])
+        returns = traced.make(Plan, True).result if way == "mean" else traced.result
+        returned = self.result(returns, list(function.outputs), stacks=way == "map")
+        self.names["free"] = [(executable.entry(), *self.kit)]
+        return _DIRECT.format(
+            tests=" and ".join(self.tests),
+            kit="".join(f"k{k}, " for k in range(len(self.kit))),
+            lines="; ".join(self.lines),
+            arrays=", ".join(self.arrays),
+            result=returned,
+        )
+
+    def finish(self, executable: Executable | None, way: str) -> Callable[[Way, Way], Way]:
         key, function = self.traced.key, self.function
         if key.rows:
             fewest, most = function.rows
@@ -166,27 +191,20 @@ class _Writer:
         names = [f"x{k}" for k in range(len(key.args) + len(key.kwargs))]
         for k, signature in enumerate((*key.args, *key.kwargs)):
             self.argument(names[k], signature, key.rows > 0 and k < len(key.args))
-        if key.rows:
-            self.lines.append(f"{self.cell(INT)} = count")
-        if function.stores:
+        if function.stores or not executable:
             self.tests.append(f"is_nested() is {key.nested}")
-        self.arrays += map(self.name, [*function.weights, *function.constants.values()])
-        returned = self.result(returns, list(function.outputs), stacks)
+        driven = _DRIVEN.format(tests=" and ".join(self.tests), pieces=", ".join(self.pieces))
         source = _TEMPLATE.format(
             count=len(key.args),
             other_keywords=f"tuple(kwargs) != {self.name(key.names)}" if key.names else "kwargs",
             names="".join(f"{name}, " for name in names),
             arguments="*args, *kwargs.values()" if key.names else "args",
-            tests=" and ".join(self.tests),
-            kit="".join(f"k{k}, " for k in range(len(self.kit))),
-            lines="; ".join(self.lines),
-            arrays=", ".join(self.arrays),
-            result=returned,
+            body=self.direct(executable, way) if executable else driven,
         )
         namespace: dict[str, Any] = self.names | {
             "ndarray": np.ndarray, "empty": np.empty, "recorders": recorders, "Careful": Careful,
             "is_nested": is_nested, "unchanged": self.traced.trace.unchanged,
-            "free": [(executable.entry(), *self.kit)],
+            "add_implicit": self.traced.add_implicit,
         }  # fmt: skip
         # Under the engine's folder, so that no message takes it for the user's line.
         exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)

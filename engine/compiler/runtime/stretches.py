@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.collector import young_collections_only
 from engine.compiler.ir.form import INT
 from engine.compiler.runtime.code import Code
 from engine.compiler.runtime.executable import Executable
@@ -45,6 +46,11 @@ class _Steps(Code):
     pace = 2  # steps in a stretch
 
 
+@young_collections_only()
+def _compiled(traced: Traced, rule: Rule, how: tuple[int, bool, bool]) -> _Steps:
+    return _Steps(stretch(traced, rule, *how), checked=False)
+
+
 class Run:
     """The steps that one trace can take. They change the weights in place."""
 
@@ -54,9 +60,7 @@ class Run:
         self.traced, self.update, self.settings = traced, rule.update, settings
         how = size, order.size % size == 0, clip_norm is not None
         key = stretch, rule.key(), how
-        self.code: _Steps = traced.made.get(key) or traced.keep(
-            key, _Steps(stretch(traced, rule, *how), checked=False)
-        )
+        self.code: _Steps = traced.made.get(key) or traced.keep(key, _compiled(traced, rule, how))
         self.cells = [np.zeros((), INT) for _ in range(3)]
         self.spoiled = np.zeros(())
         columns = list(map(numbers, traced.slots[:rows], pieces))

@@ -33,12 +33,13 @@ from engine.compiler.ir.form import (
     Var,
     walk,
 )  # fmt: skip
-from engine.compiler.ir.rewriting import Rewriter, with_blocks
+from engine.compiler.ir.rewriting import Rewriter, defined, with_blocks
 from engine.compiler.passes.dependence import Footprint, Sharing, sharing
 from engine.compiler.passes.differentiate.merging import Twin, merge
 from engine.compiler.passes.differentiate.overwrites import Overwrites
 from engine.compiler.passes.differentiate.rules import Sums, Thing, active, nothing, shares
 from engine.compiler.passes.differentiate.tapes import Frame, Tape
+from engine.compiler.passes.names import reached
 from engine.compiler.passes.products import product_stores
 
 
@@ -128,7 +129,7 @@ class Backward:
         own += [x for x in frame.makers if x in self.cells]
         body = _without_unused(builder.block)
         supply = frame.supply(Footprint(body).needs()) if frame.parent else []
-        return supply + [New(self.shadows[x], nothing(x.dtype)) for x in own] + body
+        return [New(self.shadows[x], nothing(x.dtype)) for x in own] + _in_time(supply, body)
 
     def _statement(
         self, builder: Builder, frame: Frame, it: Statement, terms: dict[Atom, list[Atom]]
@@ -149,8 +150,15 @@ class Backward:
                 wanted = [k for k, x in enumerate(it.inputs) if x in self.flowing]
                 if it.op is ops.MUL and it.inputs[0] is it.inputs[1]:
                     g, wanted = builder.let(ops.ADD, g, g), [0]
-                for k, share in shares(builder, it, g, wanted, self.careful).items():
-                    terms[it.inputs[k]].append(builder.convert(share, it.inputs[k].dtype))
+                start, steady = len(builder.block), frame.is_steady(it.inputs[-1])
+                for k, share in shares(builder, it, g, wanted, self.careful, steady).items():
+                    x = it.inputs[k]
+                    terms[x].append(builder.convert(share, x.dtype))
+                    if frame.is_steady(x):  # no later pass waits for it, so free a register now
+                        terms[x] = [self.sums.total(builder, terms[x])]
+                builder.block[start:] = [
+                    x for x in builder.block[start:] if not frame.keeps_beside(it, x)
+                ]
         elif isinstance(it, Store) and it.buffer in self.flowing:
             shadow, none = self.shadows[it.buffer], nothing(it.buffer.dtype)
             if it.value in self.flowing and it.combine in (None, ops.ADD):
@@ -261,6 +269,19 @@ def _without_unused(block: Block) -> Block:
             for inner in walk([it]):
                 used.update(inner.uses())
     return kept[::-1]
+
+
+def _in_time(supply: Block, body: Block) -> Block:
+    """Put each statement of `supply` off until it is needed, so that few wait in registers."""
+    makers, order = {defined(it): it for it in supply}, {it: k for k, it in enumerate(supply)}
+
+    def due(it: Statement) -> list[Statement]:
+        return [makers.pop(x) for each in walk([it]) for x in each.uses() if x in makers]
+
+    block: Block = []
+    for it in body:
+        block += [*sorted(reached(due(it), due), key=order.__getitem__), it] if makers else [it]
+    return block
 
 
 def _without_effects(loop: Loop, results: set[Buffer]) -> Loop:

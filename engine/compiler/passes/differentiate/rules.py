@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,17 @@ def active(body: Block, inputs: Iterable[Thing], outputs: Iterable[Thing]) -> se
 
 
 def shares(
-    builder: Builder, let: Let, g: Atom, wanted: Iterable[int], careful: bool
+    builder: Builder, let: Let, g: Atom, wanted: Iterable[int], careful: bool, steady: bool = False
 ) -> dict[int, Atom]:
     """Return `g` times the slope by each wanted input that has one, in the type of `g`.
 
-    If `careful`, nothing comes of nothing, whatever the slope.
+    If `careful`, nothing comes of nothing, whatever the slope. `steady` says that a loop keeps
+    the last input as it is.
     """
     inputs: list[Any] = [Term(builder, x) for x in let.inputs]
     if let.op is ops.POWER:
         inputs[1] = float(inputs[1].atom.value)
-    elif let.op is ops.DIV and any(map(_is_moderate, let.inputs)):
+    elif let.op is ops.DIV and (any(map(_is_moderate, let.inputs)) or (steady and not careful)):
         inputs[1] = _Divisor(builder, let)
     results = let.op.rule(Term(builder, g), Term(builder, let.out), *inputs)
     gates = let.op.gate(*inputs) if let.op.gate else None
@@ -97,12 +99,18 @@ def _is_moderate(x: Atom) -> bool:
 
 
 class _Divisor(Term):
-    """The `y` of `c / y` or `x / c`. Its reciprocal is at hand, and saves a second division."""
+    """The `y` of `c / y` or `x / c`, or a steady one. Its reciprocal saves a second division."""
 
     def __init__(self, builder: Builder, let: Let) -> None:
         x, y = (Term(builder, atom) for atom in let.inputs)
         super().__init__(builder, y.atom)
-        self.inverse = 1 / y if _is_moderate(y.atom) else Term(builder, let.out) * (1 / x)
+        if _is_moderate(y.atom):
+            self.inverse = 1 / y
+        elif _is_moderate(x.atom):
+            self.inverse = Term(builder, let.out) * (1 / x)
+        else:  # A NaN has the careful version divide, where the reciprocal is out of range.
+            tiny = float(np.finfo(y.atom.dtype).tiny)
+            self.inverse = ops.WHERE(ops.LESS(ops.MINIMUM(abs(y), abs(1 / y)), tiny), nan, 1 / y)
 
     def __rtruediv__(self, g: Any) -> Any:
         return g * self.inverse

@@ -17,6 +17,7 @@ from engine.compiler.ir.builder import Builder
 from engine.compiler.ir.form import (
     INT,
     OPEN,
+    Atom,
     Block,
     Buffer,
     Check,
@@ -138,6 +139,21 @@ class Frame:
             return None
         reads = sum(touch.times for touch in found[0].footprint(found[1]).touches[buffer])
         return found if reads > math.prod(buffer.shape) else None
+
+    def is_steady(self, x: Atom) -> bool:
+        """Say whether a number is the same in each pass of the loop that this is the body of."""
+        is_own = x in self.makers or (isinstance(self.owner, Loop) and x is self.owner.index)
+        return isinstance(self.owner, Loop) and isinstance(x, Var) and not is_own
+
+    def keeps_beside(self, let: Let, slope: Statement) -> bool:
+        """Move a sine's cosine, or the reverse, to the forward pass, where it is nearly free."""
+        if not isinstance(slope, Let) or {let.op, slope.op} != {ops.SIN, ops.COS}:
+            return False
+        if not (self.parent and self._is_sequential()):
+            return False
+        self.tape.after[let].append(slope)
+        self.makers[slope.out], self.position[slope] = slope, self.position[let]
+        return True
 
     def supply(self, needed: Iterable[Var]) -> Block:
         """Return what gives the reverse of this block the Vars that it needs of it."""
