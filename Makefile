@@ -13,7 +13,7 @@ test: $(VENV)/has-test
 	"$(BIN)/ruff" check .
 	"$(BIN)/lint-imports"
 	"$(BIN)/mypy"
-	"$(BIN)/pytest" -q
+	"$(BIN)/pytest" -q -n auto
 
 demo: $(VENV)/has-demo
 	"$(BIN)/python" demos/digits.py

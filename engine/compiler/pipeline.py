@@ -18,6 +18,7 @@ from engine.compiler.passes.copies import skip_copies, write_in_place
 from engine.compiler.passes.differentiate import differentiate
 from engine.compiler.passes.edges import split_edges
 from engine.compiler.passes.fuse import fuse, fuse_records
+from engine.compiler.passes.hoist import hoist_arrays
 from engine.compiler.passes.products import find_products
 from engine.compiler.passes.prune import prune
 from engine.compiler.passes.share import share
@@ -34,7 +35,7 @@ observers: list[Callable[[str, Program], None]] = []
 def passes(careful: bool, checked: bool) -> list[Pass]:
     return [
         *([watch_for_nan] if checked and not careful else []),
-        *TIDY, accumulate, choose, *PREPARE,
+        *TIDY, accumulate, choose, hoist_arrays, *PREPARE,
         partial(differentiate, careful=careful, tidy=partial(run, PREPARE)), open_composites,
         unroll, split, *TIDY, skip_copies,
         fuse, *TIDY, accumulate, prune,

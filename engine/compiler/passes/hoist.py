@@ -7,9 +7,51 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from engine.compiler.ir.form import OPEN, Block, Buffer, Loop, New, Statement, Var
-from engine.compiler.ir.rewriting import defined
+from engine.compiler.ir.form import (
+    OPEN,
+    Block,
+    Buffer,
+    Let,
+    Loop,
+    New,
+    Program,
+    Record,
+    Statement,
+    Sweep,
+    Var,
+    walk,
+)
+from engine.compiler.ir.rewriting import defined, with_blocks
 from engine.compiler.passes.dependence import Footprint
+from engine.compiler.passes.names import is_built_in
+
+
+def hoist_arrays(program: Program) -> Program:
+    """Make once, ahead of each loop, the arrays that all its passes would make alike."""
+
+    def block(old: Block) -> Block:
+        new: Block = []
+        for it in old:
+            if isinstance(it, Record):
+                it = records.setdefault(it, Record(block(it.body)))
+            elif isinstance(it, Sweep):
+                it = replace(it, record=records[it.record])
+            elif isinstance(it := with_blocks(it, block), Loop) and _may_repeat_itself(it):
+                ahead, it = hoist(it)
+                new += ahead
+            new.append(it)
+        return new
+
+    records: dict[Record, Record] = {}
+    return replace(program, body=block(program.body))
+
+
+def _may_repeat_itself(loop: Loop) -> bool:
+    """Say whether a loop makes arrays, and holds no derivative and no rule of the user's."""
+    return any(isinstance(it, New) and it.buffer.shape for it in loop.body) and not any(
+        isinstance(it, (Record, Sweep)) or (isinstance(it, Let) and not is_built_in(it.op))
+        for it in walk(loop.body)
+    )
 
 
 def hoist(loop: Loop) -> tuple[Block, Loop]:

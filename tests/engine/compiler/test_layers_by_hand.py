@@ -75,7 +75,4 @@ def test_a_layer_is_a_matrix_product_with_the_eager_gradient(name, loose):
     actual, expected = (fast.mean(X), sum(map(loss, X)) / 3) if loose else (fast(X[0]), loss(X[0]))
     np.testing.assert_allclose(outcome(actual), outcome(expected), rtol=1e-10)
     forward = fast.explain().partition("backward")[0]
-    is_product = re.search(r"matrix product: \S+×(\d+) by \1×", forward)
-    if name == "bias as a weight" and not is_product:
-        pytest.xfail("a row that is put together for each neuron is not seen as part of a matrix")
-    assert is_product
+    assert re.search(r"matrix product: \S+×(\d+) by \1×", forward)

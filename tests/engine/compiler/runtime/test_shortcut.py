@@ -152,3 +152,34 @@ def test_structures_take_it_if_they_are_alike():
 def test_it_holds_only_for_the_integer_that_set_a_shape():
     fast = warmed(lambda n, x: np.ones(n) * x, 2, 1.0)
     assert fast(3, 2.0).tolist() == [2, 2, 2]
+
+
+def test_a_loss_takes_a_shortcut_that_sees_new_weights_and_keeps_old_ones(monkeypatch):
+    w = values([1.0, 2.0])
+    fast = warmed(lambda x, k: (w[k] * w).sum() * x[0], [1.0], 0)
+    monkeypatch.delattr(dispatch, "pack")
+    first = fast([2.0], 1)
+    w.data = [3.0, 4.0]
+    second = fast([1.0], 0)
+    first.backward()
+    assert (first.data, second.data, w.grad.tolist()) == (12.0, 21.0, [4.0, 10.0])
+
+
+def test_a_function_with_state_or_chance_takes_a_shortcut_too(monkeypatch):
+    generator, seen = np.random.default_rng(0), {"total": 0.0}
+
+    def f(x):
+        seen["total"] += x
+        return generator.random()
+
+    fast = warmed(f, 1.0)
+    monkeypatch.delattr(dispatch, "pack")
+    assert fast(2.0) != fast(3.0)
+    assert seen == {"total": 7.0}
+
+
+def test_lists_of_changing_length_share_a_shortcut(monkeypatch):
+    fast = jit(lambda tokens: sum(token * token for token in tokens))
+    assert [fast([2] * n) for n in range(1, 7)] == [4, 8, 12, 16, 20, 24]
+    monkeypatch.delattr(dispatch, "pack")
+    assert [fast([3] * n) for n in (9, 20)] == [81, 180]
