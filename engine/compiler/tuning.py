@@ -47,7 +47,7 @@ SHORT_ROW = 12  # numbers that are transposed in registers, where a call would c
 FEWEST_GATHERS = 12  # from a row, which repay compiling a transposition
 LONGEST_ROW = 4096  # numbers. A copy of a longer one for each lane would leave the cache.
 BAND = 16  # rows of a table that are filled side by side: enough to hide each other's waits
-TABLE_WAIT = 2.0  # how much longer than its work an entry takes alone, as it waits for the last
+WORTH_SKEWING = 0.7  # of a table's work, below which that repays gathering each diagonal
 SLOW_OP = 20  # work that repays handing a number from one loop to another
 LONGEST_CLOCK = 8  # statements of a recurrence like `t += dt`, which is quick enough to run apart
 STRIP = 512  # passes of a recurrence at a time, whose numbers then stay in the first cache

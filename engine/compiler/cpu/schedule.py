@@ -16,6 +16,7 @@ import numpy as np
 from engine import ops
 from engine.compiler import tuning
 from engine.compiler.cpu import costs, native
+from engine.compiler.cpu.carrying import carried
 from engine.compiler.cpu.collapsing import collapsed
 from engine.compiler.cpu.costs import InLanes
 from engine.compiler.cpu.instructions import identity
@@ -96,7 +97,7 @@ class _Scheduler:
             bands, rows = found
             lanes = InLanes(rows, shared.totals, self.processor.lanes(1))
             work, lanes.width = lanes.work * bands.count.high, tuning.BAND
-            if work < choice.work * tuning.TABLE_WAIT:
+            if work < choice.work * tuning.WORTH_SKEWING:
                 choice.work, choice.bands = work, bands
                 self.choices[bands] = _Choice(work)
                 self.choices[rows] = _Choice(lanes.work, shared, lanes)
@@ -106,7 +107,11 @@ class _Scheduler:
         result: Block = []
         for s in block:
             if (instead := self._instead(s, forked)) is None:
-                result.append(self._statement(s, forked))
+                new = self._statement(s, forked)
+                if isinstance(s, Loop) and not self.choices[s].shared and isinstance(new, Loop):
+                    ahead, new = carried(new)
+                    result += ahead
+                result.append(new)
             else:
                 self.settled.update(instead[-1].blocks()[0])
                 self.weigh(instead)

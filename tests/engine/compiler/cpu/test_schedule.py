@@ -98,7 +98,7 @@ def test_a_huge_product_is_done_in_slices_so_that_ctrl_c_is_heard(monkeypatch):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRADWALK_SEEDS", 8))))
 def test_a_table_is_filled_along_a_wavefront_whatever_neighbours_it_uses(seed, monkeypatch):
     monkeypatch.setattr(tuning, "BAND", 4)
-    monkeypatch.setattr(tuning, "TABLE_WAIT", 100)
+    monkeypatch.setattr(tuning, "WORTH_SKEWING", 100)
     b, choose = Builder(), random.Random(seed)
     table, by_row, by_column = Buffer((12, 33), F64), Buffer((10,), F64), Buffer((31,), F64)
     with b.loop(10, backwards=choose.random() < 0.5) as i:

@@ -41,6 +41,25 @@ def test_a_triangular_loop_may_or_may_not_overwrite_what_it_has_read(seed):
     np.testing.assert_allclose(jit(grad(f))(x), by_complex_steps(f, x), rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRADWALK_SEEDS", 12))))
+def test_a_pass_sees_what_earlier_ones_stored_near_it(seed):
+    choose = random.Random(seed)
+    a, b, c, d, e = (choose.randrange(4) for _ in range(5))
+    order, step, last = choose.choice([iter, reversed]), choose.choice([1, 1, 2]), choose.random()
+
+    def f(x):
+        y = x * 1.0
+        for t in order(range(0, N, step)):
+            y[t + a] = 0.3 * y[t + b] * y[t + c] + 0.5
+            y[t + d] += 0.1 * x[t]
+            if last < 0.3 and t % 3 == 0:
+                y[t + e] *= 0.9
+        return (y * y * x).sum()
+
+    x = np.random.default_rng(seed).uniform(0.2, 1, N + 4)
+    np.testing.assert_allclose(jit(grad(f))(x), by_complex_steps(f, x), rtol=1e-9, atol=1e-12)
+
+
 def test_the_gradient_of_a_factorization_by_hand_keeps_no_cube():
     def logarithm_of_determinant(a):
         lower = np.zeros(a.shape)
