@@ -18,12 +18,15 @@ def collapsed(outer: Loop, lanes: int) -> Block | None:
     if not isinstance(outer.count, Literal) or not isinstance(inner.count, Literal):
         return None
     length, body = inner.count.high, Footprint(inner.body)
-    if length % lanes == 0 or not all(isinstance(s, (Let, Load, Store)) for s in inner.body):
+    totals = {buffer for buffer in body.written if not buffer.shape and body.combine(buffer)}
+    if not all(isinstance(s, (Let, Load, Store)) for s in inner.body):
+        return None
+    if length % lanes == 0 and not totals:  # whose lanes would be added up after each row
         return None
     if min(length, outer.count.high) < 2 or outer.index in body.used or inner.index in body.used:
         return None
-    for buffer, touches in body.touches.items():
-        places = {touch.place for touch in touches}
+    for buffer in body.touches.keys() - totals:
+        places = {touch.place for touch in body.touches[buffer]}
         for position in (flat(buffer, place) for place in places):
             steps = position.stride(outer.index), position.stride(inner.index)
             if steps != (length, 1) or (len(places) > 1 and buffer in body.written):
