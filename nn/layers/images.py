@@ -113,7 +113,17 @@ class MaxPool2d(_Pool):
         x = x * 1.0 if x.dtype.kind in "biu" else x  # integers have no -inf
         span = _span(self.kernel_size, self.dilation)
         x = padded(x, (self._margin(x, 0, span), self._margin(x, 1, span)), constant_values=-np.inf)
-        return windows(x, self.kernel_size, self.stride, self.dilation).max(axis=(3, 4))
+        patches = windows(x, self.kernel_size, self.stride, self.dilation)
+        return _first_largest(_first_largest(patches))
+
+
+def _first_largest(x: Any) -> Any:
+    """Return the largest entry along the last axis. Unlike `max`, a tie goes to the first alone."""
+    best = x[..., 0]
+    for k in range(1, x.shape[-1]):
+        entry = x[..., k]
+        best = np.where((entry > best) | np.isnan(entry), entry, best)
+    return best
 
 
 class AvgPool2d(_Pool):

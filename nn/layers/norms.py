@@ -93,7 +93,8 @@ class BatchNorm1d(_BatchNorm):
 
     def __call__(self, x: Any) -> Any:
         x = array(x)
-        wanted = (self.num_features, "length") if x.ndim > 1 else (self.num_features,)
+        has_length = x.ndim > 1 and (len(x) == self.num_features or x.ndim > 2)
+        wanted = (self.num_features, "length") if has_length else (self.num_features,)
         return self._normalised(shaped(self, x, *wanted))
 
 

@@ -15,7 +15,7 @@ class Sequential(Module):
         if len(layers) == 1 and isinstance(layers[0], (list, tuple)):
             layers = tuple(layers[0])
         for layer in layers:
-            if not callable(layer):
+            if not callable(layer) or (isinstance(layer, type) and issubclass(layer, Module)):
                 raise TypeError(f"Sequential takes modules and functions, not {layer!r}")
         self.layers = list(layers)
 

@@ -129,6 +129,8 @@ def test_a_layer_passes_gradcheck_and_can_be_stepped_through(case):
         (lambda: nn.MaxPool2d(3)(np.ones((1, 2, 5))), r"\(3, 3\) .* \(1, 2, 5\)"),
         (lambda: nn.LayerNorm((2, 3))([1, 2, 3]), r"\(\.\.\., 2, 3\), not \(3,\)"),
         (lambda: nn.BatchNorm1d(3)([1, 2]), r"\(3\), not \(2,\)"),
+        (lambda: nn.BatchNorm1d(3)(np.ones((8, 3))), r"\(3\), not \(8, 3\).*nn\.predict"),
+        (lambda: nn.Sequential(nn.Dropout), "not <class"),
         (lambda: nn.GRU(2, 3)(np.ones((0, 2))), r"\(steps, 2\), not \(0, 2\)"),
         (lambda: nn.RNN(2, 3)(np.ones((4, 2)), np.ones(3)), r"state .* \(1, 3\), not \(3,\)"),
         (lambda: nn.LSTM(2, 3)(np.ones((4, 2)), np.ones((1, 3))), "a pair"),
@@ -159,3 +161,16 @@ def test_pools_have_pytorchs_windows_at_any_size(seed):
             for library in (nn, torch.nn)
         )
         np.testing.assert_allclose(ours(x), theirs(torch.tensor(x)), atol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("options", [(2,), (3, 2, 1), ((1, 5), 1)])
+def test_max_pooling_gives_a_tie_to_the_first_entry(options):
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).integers(0, 2, (2, 4, 6)).astype(float)
+    theirs = torch.tensor(x, requires_grad=True)
+    torch.nn.MaxPool2d(*options)(theirs).sum().backward()
+    pool = nn.MaxPool2d(*options)
+    slope = engine.grad(lambda x: pool(x).sum())
+    assert slope(x).tolist() == engine.jit(slope)(x).tolist() == theirs.grad.tolist()
+    x[0, 1, 1] = np.nan
+    np.testing.assert_array_equal(pool(x), torch.nn.MaxPool2d(*options)(torch.tensor(x)))
