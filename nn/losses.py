@@ -69,10 +69,10 @@ def _op_name(x: Any) -> str | None:
 
 
 def _squashed_by(output: Any) -> str | None:
-    """Recognise sigmoid(z), 1 / (1 + exp(-z)), and exp(z) / total."""
+    """Recognise sigmoid(z), SciPy's expit(z), 1 / (1 + exp(-z)), and exp(z) / total."""
     op = _op_name(output)
-    if op == "sigmoid":
-        return "sigmoid"
+    if op in ("sigmoid", "expit"):
+        return op
     if op != "div" or len(output.parents) != 2:
         return None
     above, below = map(_op_name, output.parents)

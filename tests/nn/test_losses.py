@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 import engine
 import nn
@@ -144,6 +145,7 @@ def test_losses_are_right_at_and_near_infinity(loss, output, target, expected, s
     [
         (nn.binary_cross_entropy, 1, engine.sigmoid, "sigmoid"),
         (nn.binary_cross_entropy, 1, lambda z: 1 / (1 + engine.exp(-z)), "sigmoid"),
+        (nn.binary_cross_entropy, 1, lambda z: special.expit(z), "expit"),
         (nn.hinge, 1, engine.sigmoid, "sigmoid"),
         (nn.cross_entropy, 3, nn.softmax, "softmax"),
         (nn.cross_entropy, 3, lambda z: np.exp(z) / np.exp(z).sum(), "softmax"),
