@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 import engine
 from nn import modes
+from nn.hidden import used_by
 from nn.layers.options import generator, whole
 from nn.module import Memo, Module
 from nn.objective import Loss, Model, Objective, Validation
@@ -181,14 +181,13 @@ def fit(
 
 
 def _modules(model: Any, optimizer: Optimizer) -> list[Module]:
-    """Return the model, or the modules that a function names and the optimizer trains."""
+    """Return the model, or the modules that a function uses, apart from frozen ones."""
     model = getattr(model, "__self__", model)
     if isinstance(model, Module):
         return [model]
-    named = inspect.getclosurevars(model)[:2] if inspect.isfunction(model) else ()
-    found = [x for scope in named for x in scope.values() if isinstance(x, Module)]
+    found = [x for _, x in used_by(model) if isinstance(x, Module)]
     trained = set(optimizer.params) if found else set()
-    return [module for module in found if not trained.isdisjoint(module.parameters())]
+    return [x for x in found if not (held := x.parameters()) or not trained.isdisjoint(held)]
 
 
 @contextmanager

@@ -13,7 +13,8 @@ import numpy as np
 
 from engine import Leaves, Unwatched, Value, Watch, is_tracing, watched
 from nn import modes, summary
-from nn.computed import computed_in, copyable, is_rescaled, never_trained
+from nn.computed import computed_in, copyable, require_trainable
+from nn.hidden import require_held
 from nn.parts import (
     Named,
     Part,
@@ -22,7 +23,6 @@ from nn.parts import (
     attributes,
     contents,
     has_attributes,
-    is_computed,
     search,
 )
 
@@ -125,10 +125,12 @@ class Module(Part):
         return f"{type(self).__name__}({self._arguments()})"
 
     def __str__(self) -> str:
-        return summary.text(self) if type(self).__repr__ is Module.__repr__ else repr(self)
+        with _asking(self):
+            return summary.text(self) if type(self).__repr__ is Module.__repr__ else repr(self)
 
     def _repr_html_(self) -> str:
-        return summary.html(self)
+        with _asking(self):
+            return summary.html(self)
 
 
 class Memo(Unwatched):
@@ -197,8 +199,7 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
     found: list[Value] = []
     tensors: list[Tensor] = []
     holders: list[Any] = []
-    computed: list[tuple[Route, Value]] = []
-    modules: dict[Route, Module] = {}
+    others: dict[Route, Any] = {}
     overridden = len(asked) > 1
 
     def has_a_say(x: Any) -> bool:
@@ -213,22 +214,17 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
             found += item.entries
             tensors.append(item)
             holders += item.holders
-        elif is_computed(item):
-            computed.append((route, item))
         elif has_a_say(item):
-            found += () if id(item) in asked else _ask(item, asked)
+            with _asking(root, item):
+                found += () if id(item) in asked else item.parameters()
             overridden = True
         else:
-            holders.append(item)
-            if isinstance(item, Module):
-                modules[route] = item
+            others[route] = item
+            holders += () if isinstance(item, Value) else (item,)
     held = dict.fromkeys(found)
-    for route, value in computed:
-        depth = next((k for k in reversed(range(len(route))) if route[:k] in modules), None)
-        if depth is not None:
-            owner = modules[route[:depth]]
-            if value in owner._memo.computed_once or is_rescaled(value, held):
-                raise never_trained(owner, route[depth])
+    require_trainable(others, held)
+    if not overridden and getattr(type(root), "parameters", None) in (None, Module.parameters):
+        require_held(root, others, held)
     tables = [(tensor.entries, tensor.shape) for tensor in tensors]
     return Leaves(held, tables), [] if overridden else holders
 
@@ -258,9 +254,11 @@ def _watching(holders: list[Any]) -> Callable[[], bool] | None:
     return watch.checker()
 
 
-def _ask(module: Module, asked: frozenset[int]) -> list[Value]:
-    token = _asked.set(asked | {id(module)})
+@contextmanager
+def _asking(*modules: Any) -> Iterator[None]:
+    """Run a block in which a search is one for a part of `modules`."""
+    token = _asked.set(_asked.get() | set(map(id, modules)))
     try:
-        return list(module.parameters())
+        yield
     finally:
         _asked.reset(token)

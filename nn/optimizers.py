@@ -38,7 +38,8 @@ def _leaves(params: Any) -> Leaves:
         if not isinstance(item, (Tensor, Module, list, tuple)) and not _is_object_array(item):
             raise TypeError(
                 "an optimizer takes Values, modules, or lists and arrays of them, such as "
-                f"model.parameters(), not a {type(item).__name__}"
+                f"model.parameters(), not a {type(item).__name__}. For groups with settings of "
+                "their own, make an optimizer for each."
             )
     return find_leaves([given])[0]
 

@@ -89,6 +89,9 @@ def _load(path: Path, into: Module | None, optimizer: Optimizer | None) -> Any:
     for name in own.keys() & arrays.keys() - targets.keys():  # PyTorch's buffers
         _check_shape(name, arrays[name].shape, own[name].shape)
         saved[name] = arrays.pop(name).astype(own[name].dtype)
+    for name in saved.keys() & targets.keys() - arrays.keys():  # weights kept as plain numbers
+        if isinstance(saved[name], np.ndarray):
+            arrays[name] = saved.pop(name)
     for name in arrays.keys() - targets.keys():  # PyTorch has tied weights under each name
         first = first_name(model, name, targets)
         if first != name and np.array_equal(arrays.setdefault(first, arrays[name]), arrays[name]):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from engine import values
+from engine import is_tracing, values
 from nn.module import Module
 
 Seed = int | np.random.Generator | None
@@ -20,6 +20,11 @@ MOST_WEIGHTS = 20_000_000  # in one layer. Each is a Python object, so this many
 
 def generator(seed: Seed) -> np.random.Generator:
     """Return the generator for `seed`. Without one, it follows `random.seed`."""
+    if seed is None and is_tracing():
+        raise TypeError(
+            "a layer that is made during a call is a new one each time, which training and eval() "
+            "never reach. Make it in __init__, and keep it in an attribute."
+        )
     return np.random.default_rng(random.getrandbits(128) if seed is None else seed)
 
 

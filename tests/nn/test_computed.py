@@ -84,3 +84,25 @@ def test_a_model_that_keeps_compiled_results_can_be_copied(clone):
     assert floats(twin.h).tolist() == floats(twin.log["all"]).tolist() == floats(outputs).tolist()
     assert twin.log["losses"][0].data == 2 * outputs[0].data
     assert len(twin.parameters()) == 9
+
+
+@pytest.mark.parametrize("overwrite", [lambda W: W.fill(0), lambda W: W.__setitem__(..., A)])
+def test_weights_overwritten_by_numbers_are_refused(overwrite):
+    layer = nn.Linear(2, 2)
+    layer.parameters()
+    overwrite(layer.weight)
+    with pytest.raises(TypeError, match=r"self\.weight of Linear .* weight\.data = numbers"):
+        layer.parameters()
+
+
+def test_some_weights_of_a_layer_may_be_fixed():
+    table = nn.Embedding(3, 2)
+    table.weight[0] = 0
+    assert len(table.parameters()) == 4
+
+
+def test_weights_kept_as_plain_numbers_load_into_a_new_model(tmp_path):
+    frozen = nn.Linear(2, 2)
+    frozen.weight = A
+    nn.save(frozen, tmp_path / "frozen")
+    assert (nn.load(tmp_path / "frozen", into=nn.Linear(2, 2)).weight.data == A).all()
