@@ -11,9 +11,10 @@ from engine.arrays import reductions
 from engine.arrays.array import floats, is_traced, refuse_masked
 from engine.arrays.basis import array, cast, compiled, numbers, scalar
 from engine.op import Op, Operand
+from engine.plain import number
 from engine.primitives import primitive
 from engine.tracing import recorder
-from engine.value import Value, number
+from engine.value import Value
 
 __all__ = [
     "batch_mean", "batch_size", "dot", "floats", "logsumexp", "maximum", "minimum", "primitive",

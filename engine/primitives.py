@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from engine.op import Op, Operand, accepts, ieee
-from engine.value import number
+from engine.plain import number
 
 
 class _Forward:

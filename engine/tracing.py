@@ -2,9 +2,11 @@
 
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
 from threading import get_ident
 from types import FrameType
@@ -151,12 +153,35 @@ def users_line(frame: FrameType | None = None) -> str:
     return f"{path.name}:{line}"
 
 
+def library_call(frame: FrameType | None = None) -> str:
+    """Return a sentence that names the function of NumPy or SciPy that the user's line is in."""
+    frame, name = frame or sys._getframe(1), ""
+    while frame.f_back and _is_a_librarys(frame):
+        module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        if module.startswith(("numpy.", "scipy.")) and not re.search(r"<|\b_[a-z]", function):
+            name = f"{module.partition('._')[0]}.{function}"
+        frame = frame.f_back
+    return name and f" This happened in {name}. docs/arrays.md lists the functions that work."
+
+
 def refusal(problem: str, frame: FrameType | None = None) -> TraceError:
     """Make the error for something that the user's current line does, or did in `frame`."""
-    error = TraceError(f"{users_line(frame)} {problem}")
+    error = TraceError(f"{users_line(frame)} {problem}{library_call(frame)}")
     if is_tracing():
         recorders[get_ident()].remember(error)
     return error
+
+
+def never_traced(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Mark a method that writes to Values, which compiled code would not repeat."""
+
+    @wraps(method)
+    def checked(self: Any) -> None:
+        if is_tracing():
+            raise refusal(WRITES)
+        method(self)
+
+    return checked
 
 
 READS = (

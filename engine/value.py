@@ -1,21 +1,21 @@
-"""Value: a number that remembers how it was made."""
+"""Value: a number that remembers how it was made.
+
+While `jit` traces a function, `recorder()` makes the nodes instead. Otherwise it is None.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-import numpy as np
-
-from engine import ops, pickling, tracing
-from engine.arithmetic import Arithmetic, infix
+from engine import ops, pickling
+from engine.arithmetic import infix
 from engine.backward import NO_GRADIENT, backward
 from engine.habits import Habits
 from engine.op import NUMBERS, Op, Operand
-from engine.tracing import recorder, recorders
-from engine.unordered import refuse_if_numpy_asks
+from engine.plain import Plain, number
+from engine.tracing import never_traced, recorder, recorders
 
 births = count()
 _new = object.__new__
@@ -48,22 +48,7 @@ def _operator(op: Op, flipped: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _comparison(op: Op, flipped: bool = False) -> Callable[[Any, Any], Any]:
-    """Make one of `< <= > >= == !=`, which give a bool and no node."""
-    general, orders = infix(op, flipped), op in (ops.LESS, ops.AT_MOST)
-
-    def method(self: Value, other: Any) -> Any:
-        if recorder() or not isinstance(other, (Value, *NUMBERS)):
-            return general(self, other)
-        x, y = self._data, other._data if isinstance(other, Value) else float(other)
-        if orders and (x != x or y != y):
-            refuse_if_numpy_asks()
-        return bool(op.forward(y, x) if flipped else op.forward(x, y))
-
-    return method
-
-
-class Value(Arithmetic, Habits):
+class Value(Plain, Habits):
     """A float, its gradient, and the op and parents that made it.
 
     >>> x = Value(7.0, label="x")
@@ -78,7 +63,7 @@ class Value(Arithmetic, Habits):
         "__dict__",
     )  # fmt: skip
 
-    _data: float
+    _data: float  # `Plain` shows these two as `data` and `grad`
     _grad: float
     _label: str
     op: Op | None  # None for a leaf
@@ -101,30 +86,6 @@ class Value(Arithmetic, Habits):
             self._data = number(data)
         else:
             self._made_by_hand(lambda: number(data), _children, _op, label)
-
-    @property
-    def data(self) -> float:
-        """The number."""
-        return tracer.number(self) if recorders and (tracer := recorder()) else self._data
-
-    @data.setter
-    def data(self, x: float) -> None:
-        if recorders and recorder():
-            raise tracing.refusal(tracing.WRITES)
-        self._data = x if type(x) is float else number(x)
-
-    @property
-    def grad(self) -> float:
-        """The slope of the last `backward()`. Leaves add theirs up."""
-        if recorders and recorder():
-            raise tracing.refusal(tracing.READS)
-        return self._grad
-
-    @grad.setter
-    def grad(self, x: float) -> None:
-        if recorders and recorder():
-            raise tracing.refusal(tracing.WRITES)
-        self._grad = x if type(x) is float else number(x)
 
     @property
     def parents(self) -> tuple[Value, ...]:
@@ -151,10 +112,9 @@ class Value(Arithmetic, Habits):
             data.append(parent._data)
         return result(op, tuple(parents), (op.forward(*data), *data))
 
+    @never_traced
     def backward(self) -> None:
         """Compute the slope of this value with respect to everything that it was made from."""
-        if recorder():
-            raise tracing.refusal(tracing.WRITES)
         backward(self)
 
     def detach(self) -> Value:
@@ -166,43 +126,11 @@ class Value(Arithmetic, Habits):
     __mul__, __rmul__ = _operator(ops.MUL), _operator(ops.MUL, flipped=True)
     __truediv__, __rtruediv__ = _operator(ops.DIV), _operator(ops.DIV, flipped=True)
     _to_the_number = _operator(ops.POWER)
-    __lt__, __gt__ = _comparison(ops.LESS), _comparison(ops.LESS, flipped=True)
-    __le__, __ge__ = _comparison(ops.AT_MOST), _comparison(ops.AT_MOST, flipped=True)
-    __eq__, __ne__ = _comparison(ops.EQUAL), _comparison(ops.UNEQUAL)
-    __hash__ = object.__hash__
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is int or type(exponent) is float:
             return self._to_the_number(float(exponent))
         return super().__pow__(exponent)
-
-    def __bool__(self) -> bool:
-        return bool(self.data)
-
-    def __floor__(self) -> int:
-        return math.floor(self.data)
-
-    def __ceil__(self) -> int:
-        return math.ceil(self.data)
-
-    def __round__(self, digits: Any = None) -> Any:
-        return round(self.data, digits)
-
-    def __float__(self) -> float:
-        problem = (
-            "turns a Value into a float, which would drop its gradient. Write v.exp() or np.exp(v) "
-            "instead of math.exp(v), and store Values in np.zeros(n, dtype=object). Or wrap the "
-            "function in jit, where these keep their gradient. Read v.data to get just the number."
-        )
-        if recorder():
-            raise tracing.refusal(
-                "passes a Value to code that jit cannot follow, and that wants a float. Use "
-                "NumPy's function of that name, or read v.data to get just the number."
-            )
-        raise TypeError(f"{tracing.users_line()} {problem}")
-
-    def __format__(self, spec: str) -> str:
-        return format(self.data, spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         label = f", label={self.label!r}" if self.label else ""
@@ -249,23 +177,6 @@ def result(op: Op, parents: tuple[Value, ...], saved: tuple[float, ...]) -> Valu
     node._saved = saved
     node._born = next(births)
     return node
-
-
-def number(x: Any) -> float:
-    """Return `x` as a float, if it is a real number."""
-    if isinstance(x, Operand):
-        if recorder():
-            raise tracing.refusal("makes a Value of a traced number. Write constant(x), or use x.")
-    elif isinstance(x, NUMBERS):
-        return float(x)
-    elif type(x) is np.ndarray and x.ndim == 0:
-        return number(x.item())
-    advice = ""
-    if isinstance(x, Value):
-        advice = ". Use its .data, or the Value itself"
-    elif isinstance(x, (list, tuple, np.ndarray)):
-        advice = ". values(...) makes an array of Values"
-    raise TypeError(f"a Value holds one real number, not a {type(x).__name__}{advice}")
 
 
 def _unpickle(ancestors: object, op: Op, parents: tuple[Value, ...], saved: Any) -> Value:

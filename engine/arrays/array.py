@@ -18,9 +18,10 @@ from engine.arrays.mirror import Mirror
 from engine.arrays.storage import Parameter, Places, Store
 from engine.collector import young_collections_only
 from engine.op import NUMBERS, Operand
+from engine.plain import number
 from engine.structures import opened
 from engine.tracing import recorder
-from engine.value import Value, constant, number
+from engine.value import Value, constant
 
 MANY = 10_000  # leaves, from which on the cycle collector slows down making them
 

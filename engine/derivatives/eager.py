@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,13 @@ from engine.arrays.array import as_array, floats, holds_values, values
 from engine.derivatives.sweep import Paths
 from engine.op import BUILT_IN
 from engine.structures import mapped
+from engine.tracing import library_call
 from engine.value import Value, births
 
-_UNSEEN = r"dtype\('O'\)|object arrays|no callable|not supported for the input types|'float' object"
+_UNSEEN = (
+    r"dtype\('O'\)|object arrays|ObjectDType|type '?object\b(?! ')|: object\b|no callable"
+    r"|(not supported for the input|available for this) type|'float' object|attribute 'dtype'"
+)
 _ADVICE = (
     "If this code was given Values: NumPy does not tell the engine of those in a list or in "
     "np.array([...]). Write engine.Array([...]) instead. Or wrap the function in jit, which sees "
@@ -53,9 +58,10 @@ def linearize(
     arrays = [_variables(x) if own else as_array(x) for x in inputs]
     try:
         outputs, aux = run(*[array.copy() for array in arrays])
-    except (TypeError, AttributeError, ValueError) as error:
+    except (TypeError, AttributeError, ValueError, RuntimeError) as error:
         if re.search(_UNSEEN, str(error)):
-            error.add_note(_ADVICE)
+            *_, (frame, _) = walk_tb(error.__traceback__)
+            error.add_note(_ADVICE + library_call(frame))
         raise
     keep = any(map(holds_values, inputs)) if own else is_nested()
     graph = Graph(arrays, [as_array(y) for y in outputs], start, keep)

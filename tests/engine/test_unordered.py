@@ -1,6 +1,7 @@
 """NumPy never loses a NaN among Values that it compares for itself."""
 
-from math import nan
+from math import inf, nan
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,6 +31,23 @@ def test_a_nan_is_refused_and_the_advice_works(use, container):
     with pytest.raises(TypeError, match=r"test_unordered\.py:\d+ .*NaN.*Array\("):
         use(x)
     np.testing.assert_array_equal(floats(use(Array(x))), use(NUMBERS))
+
+
+def test_sorting_in_place_is_refused_for_an_array_and_not_for_a_list():
+    held = SimpleNamespace(items=[Value(number) for number in NUMBERS])
+    array = np.array(held.items)
+    with pytest.raises(TypeError, match=r"NaN.*Array\("):
+        array.sort()
+    held.items.sort()
+    np.testing.assert_array_equal(floats(held.items), sorted(NUMBERS))
+
+
+@pytest.mark.parametrize("bad", [nan, inf])
+def test_nan_to_num_refuses_a_list_that_it_would_not_clean(bad):
+    rows = [[Value(1), Value(bad)]]
+    with pytest.raises(TypeError, match=r"test_unordered\.py:\d+ .*nan_to_num.*Array\("):
+        np.nan_to_num(rows, posinf=0)
+    assert floats(np.nan_to_num(Array(rows), posinf=0)).tolist() == [[1, 0]]
 
 
 @pytest.mark.parametrize(
