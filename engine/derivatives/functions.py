@@ -32,6 +32,7 @@ class _Run:
         self.x = Structure(x, "a derivative is taken by")
         if x is None or isinstance(x, str):
             raise TypeError(f"a derivative is taken by numbers, not by {x!r}")
+        self.x.refuse_derived()
 
         def run(*arrays: Any) -> tuple[list[Any], Any]:
             y, aux = f(self.x.filled(arrays)), None

@@ -57,6 +57,8 @@ def gradcheck(
         call, leaves = f, arguments[0].leaves()
     else:
         parts = [Structure(x, "gradcheck takes") for x in arguments]
+        for part in parts:
+            part.refuse_derived()
         arrays = [
             [
                 values(floats(x), name)

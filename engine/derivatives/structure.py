@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import dataclasses
+import inspect
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from textwrap import dedent
 from typing import Any
 
 from engine.arrays.array import is_stand_in, regular_shape
@@ -35,6 +41,19 @@ class Structure:
     def arrays(self) -> list[Any]:
         """List the arrays in order."""
         return [self.whole] if self.is_array else [x for part in self.parts for x in part.arrays]
+
+    def refuse_derived(self) -> None:
+        """Raise if a dataclass holds numbers of its own making, which no gradient would pass."""
+        for k, part in enumerate(self.parts):
+            part.refuse_derived()
+            if dataclasses.is_dataclass(self.whole) and self.container and part.arrays:
+                kind, name = self.container.kind, self.container.keys[k]
+                if name not in _given_fields(kind):
+                    raise TypeError(
+                        f"{kind.__name__}.{name} is set after the other fields, and a derivative "
+                        "by them would miss what flows through it. If it is computed from them, "
+                        "make it a @property. If not, make it a field that the caller passes."
+                    )
 
     def names(self, name: str) -> Iterator[str]:
         """Yield how each array is reached from the whole, which is called `name`."""
@@ -72,6 +91,27 @@ class Structure:
             raise ValueError(f"{name} must be like {self.whole!r:.80}, not {other!r:.80}")
         pairs = zip(self.parts, items, strict=True)
         return [x for part, item in pairs for x in part.matched(item, name)]
+
+
+@lru_cache(maxsize=256)
+def _given_fields(kind: Any) -> set[str]:
+    """Name a dataclass's arguments, less those that a `__post_init__` sets to something else."""
+    names = {field.name for field in dataclasses.fields(kind) if field.init}
+    nodes: list[ast.AST] = []
+    for base in kind.__mro__:
+        with suppress(KeyError, OSError, TypeError, SyntaxError):
+            nodes += ast.walk(ast.parse(dedent(inspect.getsource(vars(base)["__post_init__"]))))
+    for node in nodes:
+        match node:
+            case ast.Assign(value=ast.expr() as x) | ast.AnnAssign(value=ast.expr() as x):
+                names -= _attributes(node) - _attributes(x)
+            case ast.Call(ast.Attribute(attr="__setattr__"), [*_, ast.Constant(str(name)), x]):
+                names -= {name} - _attributes(x)
+    return names
+
+
+def _attributes(tree: ast.AST) -> set[str]:
+    return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
 
 
 def _items(x: Any) -> list[Any]:

@@ -3,7 +3,8 @@
 import inspect
 import sys
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,6 +37,54 @@ class Spring:
     stiffness: float
     rest: np.ndarray
     name: str = "spring"
+
+
+@dataclass
+class Hidden:
+    side: float
+    area: float = field(init=False)
+
+    def __post_init__(self):
+        self.area = self.side**2
+
+
+@dataclass
+class Extra:
+    side: float
+    __post_init__ = Hidden.__post_init__
+
+
+@dataclass
+class Overwritten(Extra):
+    area: float = 0.0
+
+
+@dataclass(frozen=True)
+class Frozen:
+    side: float
+    area: float = 0.0
+
+    def __post_init__(self):
+        object.__setattr__(self, "area", self.side**2)
+
+
+@dataclass
+class Square:
+    side: float
+    area = property(lambda self: self.side**2)
+
+    def __post_init__(self):
+        self.side, self.name = float(self.side), "square"
+
+
+@pytest.mark.parametrize("take", [grad, lambda f: jit(grad(f)), lambda f: partial(gradcheck, f)])
+def test_a_derived_field_is_refused_and_a_property_works(take):
+    derivative = take(lambda p: p[0].area)
+    for kind in (Hidden, Extra, Overwritten, Frozen):
+        with pytest.raises(TypeError, match=rf"{kind.__name__}\.area .*@property"):
+            derivative([kind(3.0)])
+    found = derivative([Square(3)])
+    assert found == [Square(6)] if isinstance(found, list) else found
 
 
 def network(p):
