@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from engine import ops
 from engine.arrays.array import as_array, holds_values, is_stand_in
 from engine.arrays.basis import add_at, array, broadcast, cast, compiled, numbers, zeros
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
@@ -220,7 +219,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     if recorder() and not minlength:
         raise unsupported("np.bincount without minlength", "Give it the number of bins.")
     length = minlength if recorder() else len(np.bincount(bins, minlength=minlength))
-    amounts = 1 if weights is None else ops.MUL(weights, 1.0)
+    amounts = 1 if weights is None else cast(weights, float)
     out = zeros([length], amounts)
     add_at(out, np.where(bins < 0, length, bins), amounts)
     return out

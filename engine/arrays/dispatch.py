@@ -35,6 +35,8 @@ def apply_ufunc(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
             return _on_objects(getattr(ufunc, method), name, inputs, options)  # from frompyfunc
         raise unsupported(f"np.{name}" if hasattr(np, name) else name)
     function = UFUNCS[name]
+    if method != "at" and recorder():
+        inputs = _operands(ufunc, inputs)
     if method == "__call__" and not options:
         return _finished(function(*inputs))
     out, dtype = options.pop("out", None), options.pop("dtype", None)
@@ -53,6 +55,15 @@ def apply_ufunc(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     else:
         raise unsupported(f"np.{name}.{method}")
     return _finished(found) if out is None else _stored(found, out if len(out) > 1 else out[0])
+
+
+def _operands(ufunc: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Gather lists into arrays. Integers become floats where NumPy has no loop for them."""
+    inputs = [array(x) if isinstance(x, (list, tuple, np.ndarray)) else x for x in inputs]
+    kinds = {x.dtype.kind for x in inputs if hasattr(x, "dtype")}
+    if "f" in kinds or any(loop[0] in "lq" for loop in ufunc.types):
+        return tuple(inputs)
+    return tuple(scalar(cast(x, float)) if hasattr(x, "dtype") else x for x in inputs)
 
 
 def _reduce(ufunc: Any, a: Any, axis: Any = 0, *, keepdims: bool = False, **options: Any) -> Any:

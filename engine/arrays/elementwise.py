@@ -138,7 +138,7 @@ UFUNCS.update(
     absolute=ops.ABS,
     fabs=_fabs,
     power=power,
-    float_power=lambda x, y: power(ops.MUL(x, 1.0), y),
+    float_power=lambda x, y: power(scalar(cast(x, float)), y),
     square=lambda x: ops.MUL(x, x),
     reciprocal=_reciprocal,
     fmax=partial(_ignoring_nan, ops.MAXIMUM),
@@ -263,9 +263,9 @@ def real(val: Any) -> Any:
 
 
 implements("fix")(ops.TRUNC)
-implements("imag")(lambda val: np.zeros_like(val))
-implements("isposinf")(lambda x: np.equal(x, math.inf))
-implements("isneginf")(lambda x: np.equal(x, -math.inf))
+implements("imag")(lambda val: np.zeros_like(array(val)))
+implements("isposinf")(lambda x: array(x) == math.inf)
+implements("isneginf")(lambda x: array(x) == -math.inf)
 implements("iscomplexobj")(lambda x: False)
 implements("isrealobj")(lambda x: True)
 implements("allclose")(lambda *args, **kwargs: np.all(isclose(*args, **kwargs)))
@@ -273,6 +273,7 @@ implements("allclose")(lambda *args, **kwargs: np.all(isclose(*args, **kwargs)))
 
 @implements("array_equal")
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    if np.shape(a1) != np.shape(a2):
+    a1, a2 = array(a1), array(a2)
+    if a1.shape != a2.shape:
         return False
     return np.all(np.equal(a1, a2) | (_isnan(a1) & _isnan(a2) & equal_nan))

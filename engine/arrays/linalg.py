@@ -189,7 +189,7 @@ def slogdet(a: Any) -> Any:
         sign, size = exchanges * np.prod(np.sign(pivots), -1), np.sum(np.log(abs(pivots)), -1)
     else:
         sign, size = _lapack("slogdet", np.linalg.slogdet, [x], [x.shape[:-2]] * 2, rule)
-    return SlogdetResult(numbers(sign), size)
+    return SlogdetResult(cast(numbers(sign), real_type(x)), size)
 
 
 def _lower_half(x: Any) -> Any:
@@ -244,7 +244,7 @@ implements("linalg.eigvalsh")(lambda a, UPLO="L": eigh(a, UPLO).eigenvalues)
 def matrix_power(a: Any, n: int) -> Any:
     x = _square(a) if n < 0 else array(a)
     if n <= 1:
-        identity = np.eye(_square(x).shape[-1], dtype=int)
+        identity = np.eye(_square(x).shape[-1], dtype=np.uint8)
         return matrix_power(inv(x), -n) if n < 0 else x if n else np.zeros_like(x) + identity
     half = matrix_power(x @ x, n // 2)
     return half @ x if n % 2 else half
@@ -252,7 +252,7 @@ def matrix_power(a: Any, n: int) -> Any:
 
 @implements("linalg.vector_norm")
 def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x = array(array(x) * 1.0) if array(x).dtype.kind in "biu" else array(x)
+    x = cast(x, real_type(x))
     if ord == 2:
         return root(np.sum(x * x, axis, keepdims=keepdims))
     if ord in (math.inf, -math.inf):
@@ -265,7 +265,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
 
 @implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = array(x)
+    x = cast(x, real_type(x))
     axes = axes_of(axis, x.ndim)
     if ord is None or (ord == "fro" and len(axes) == 2):
         return vector_norm(x, axis=axes, keepdims=keepdims)

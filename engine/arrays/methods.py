@@ -38,6 +38,7 @@ class Methods:
     argsort, searchsorted, nonzero = map(_method, (np.argsort, np.searchsorted, np.nonzero))
     dot, trace, diagonal, round = map(_method, (np.dot, np.trace, np.diagonal, np.round))
     take, repeat, squeeze, swapaxes = map(_method, (np.take, np.repeat, np.squeeze, np.swapaxes))
+    argpartition = _method(np.argpartition)
     conj = conjugate = _method(np.real)
     mT = property(_method(np.matrix_transpose))
 
@@ -48,6 +49,14 @@ class Methods:
     def flatten(self, order: str = "C") -> Any:
         """Return a copy with one axis."""
         return Arrays.function(np.ravel, (self, order), {}).copy()
+
+    def compress(self, condition: Any, axis: Any = None) -> Any:
+        """Return the slices that `condition` picks."""
+        return Arrays.function(np.compress, (condition, self, axis), {})
+
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
+        """Partition in place."""
+        self[...] = Arrays.function(np.partition, (self, *args), kwargs)
 
     def fill(self: Any, value: Any) -> None:
         """Set every element."""

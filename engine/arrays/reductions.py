@@ -17,6 +17,7 @@ from engine.arrays.basis import (
     compiled,
     lanes,
     numbers,
+    real_type,
     reduce,
     zeros,
 )  # fmt: skip
@@ -135,7 +136,7 @@ implements("all")(lambda a, axis=None, **options: total(numbers(a) == 0, axis, *
 def _size(x: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
         return math.prod(x.shape[k] for k in axes_of(axis, x.ndim))
-    return count(broadcast(where, x.shape), axis, keepdims=keepdims)
+    return cast(count(broadcast(where, x.shape), axis, keepdims=keepdims), real_type(x))
 
 
 @implements("mean")
@@ -205,7 +206,7 @@ def average(
     if weights is None:
         found, weight = mean(x, axis, keepdims=keepdims), 1.0 * _size(x, axis, keepdims, True)
     else:
-        w, axes = array(weights), axes_of(axis, x.ndim)
+        w, axes = cast(weights, real_type(x, weights)), axes_of(axis, x.ndim)
         if w.shape != x.shape:
             if axis is None or w.shape != tuple(x.shape[k] for k in axes):
                 raise ValueError(f"weights of shape {w.shape} do not fit axis {axis} of {x.shape}")
@@ -227,7 +228,7 @@ def covariance(
     fweights: Any = None,
     aweights: Any = None,
 ) -> Any:
-    parts = [array(x) for x in (m, y) if x is not None]
+    parts = [cast(x, float) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in parts):
         raise ValueError("cov takes arrays of one or two axes")
     rows = np.concatenate([np.atleast_2d(x if rowvar else x.T) for x in parts])

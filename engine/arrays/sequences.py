@@ -31,7 +31,8 @@ def _cumulative(combine: Any, x: Any, *, axis: Any = None, include_initial: bool
 
 
 def _skipping_nan(combine: Any, a: Any, axis: Any = None) -> Any:
-    return accumulate(combine, np.where(np.isnan(a), combine.identity, a), axis)
+    x = array(a)
+    return accumulate(combine, np.where(x != x, combine.identity, x), axis)
 
 
 for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
@@ -68,7 +69,8 @@ def _slopes(y: Any, spacing: Any, edge_order: int) -> Any:
     if len(y) <= edge_order:
         raise ValueError(f"gradient needs at least {edge_order + 1} elements along an axis")
     column = (len(y) - 1, *[1] * (y.ndim - 1))
-    steps = diff(spacing).reshape(column) if np.ndim(spacing) else np.broadcast_to(spacing, column)
+    gaps = cast(diff(cast(spacing, float)) if np.ndim(spacing) else spacing, real_type(y))
+    steps = gaps.reshape(column) if gaps.ndim else np.broadcast_to(gaps, column)
     chords = (y[1:] - y[:-1]) / steps
     bends = (chords[1:] - chords[:-1]) / (steps[1:] + steps[:-1])
     first, last = chords[:1], chords[-1:]
@@ -105,7 +107,7 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """At a knot, the slope is that of the piece to its right."""
-    x, xp, fp = array(x), array(xp), array(fp) * 1.0
+    x, xp, fp = cast(x, float), cast(xp, float), cast(fp, float)
     if np.shape(xp) != np.shape(fp) or xp.ndim != 1 or not len(xp):
         raise ValueError(f"interp needs flat xp and fp of one length: {xp.shape}, {np.shape(fp)}")
     if period is not None:
@@ -145,14 +147,20 @@ def _horner(coefficients: Any, x: Any) -> Any:
     return found
 
 
+def _wide(x: Any) -> Any:
+    return cast(x, np.promote_types(array(x).dtype, int))
+
+
 @implements("polyval")
 def polyval(p: Any, x: Any) -> Any:
-    return _horner(p if type(p) in (list, tuple) else array(p), scalar(array(x)))
+    if type(p) in (list, tuple):
+        return _horner(p, scalar(_wide(x)))
+    return _horner(array(p), scalar(array(x)))
 
 
 @implements("vander")
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
-    x = array(x)
+    x = _wide(x)
     columns = [x**k for k in range(len(x) if N is None else N)]
     return np.stack(columns if increasing else columns[::-1], 1)
 
@@ -166,9 +174,11 @@ def linspace(
     retstep: bool = False,
     axis: int = 0,
 ) -> Any:
+    start, stop = (cast(x, real_type(x)) if hasattr(x, "dtype") else x for x in (start, stop))
     span, steps = array(ops.SUB(stop, start)), num - 1 if endpoint else num
     step = ops.DIV(span, max(steps, 1))
-    points = array(np.arange(num).reshape(-1, *[1] * span.ndim) * step + start)
+    counts = np.arange(num, dtype=real_type(span)).reshape(-1, *[1] * span.ndim)
+    points = array(counts * step + start)
     if endpoint and num > 1:
         points[-1] = stop
     points = np.moveaxis(points, 0, axis)
@@ -182,4 +192,4 @@ def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: 
 
 @implements("geomspace")
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    return ops.EXP(linspace(0.0, ops.LOG(ops.DIV(stop, start)), num, endpoint)) * start
+    return ops.EXP(linspace(0.0, ops.LOG(ops.DIV(cast(stop, float), start)), num, endpoint)) * start

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, cast, compiled, lanes, numbers, reduce, zeros
+from engine.arrays.basis import array, cast, compiled, lanes, numbers, real_type, reduce, zeros
 from engine.arrays.reductions import kept
 from engine.arrays.routines import routine
 from engine.arrays.table import axes_of, implements, unsupported
@@ -150,6 +150,7 @@ def _quantile(
     part = place - below
     between = np.where(part == 0, low, (1 - part) * low + part * high)
     found = np.where(size == 0 if skip else size < rows.shape[-1], math.nan, between)
+    found = found if share.ndim else cast(found, real_type(x))
     shape = kept(rows[..., 0], x.shape, axes).shape if keepdims else rows.shape[:-1]
     return np.moveaxis(found, -1, 0).reshape((*share.shape, *shape))
 

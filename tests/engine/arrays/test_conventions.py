@@ -6,10 +6,11 @@ from math import inf, nan
 import numpy as np
 import pytest
 from numpy.linalg import LinAlgError
-from scipy import special
+from scipy import linalg, special, stats
 
 import engine
 from engine import Value, floats, grad, jit, take, value_and_grad, values
+from engine.arrays import linalg as our_linalg
 
 both = pytest.mark.parametrize("run", [lambda f: f, jit], ids=["eager", "jit"])
 THIRD, CORNER = 1 / 3, np.array([[True, False], [False, False]])
@@ -186,3 +187,58 @@ def test_scipys_functions_without_a_hook_are_right_or_raise_eagerly(f):
 def test_batch_mean_outside_a_batch_says_what_to_do():
     with pytest.raises(ValueError, match=r"map.*eval\(\)"):
         engine.batch_mean(1.0)
+
+
+@pytest.mark.parametrize("most", [0, 1000], ids=["LAPACK", "inline"])
+def test_both_ways_to_factor_and_solve_have_the_slopes_of_a_general_solver(monkeypatch, most):
+    monkeypatch.setattr(our_linalg, "MOST_FACTORED", most)
+    rng = np.random.default_rng(0)
+    x, b = rng.normal(size=(45, 45)), rng.normal(size=(45, 1 if most else 2))
+    gram = x @ x.T / 45
+
+    def by_factor(s):
+        return np.sum(b * linalg.cho_solve(linalg.cho_factor(gram + s * np.eye(45)), b))
+
+    once = np.linalg.solve(gram + np.eye(45), b)
+    expected = [-np.sum(once**2), 2 * np.sum(once * np.linalg.solve(gram + np.eye(45), once))]
+    np.testing.assert_allclose(jit(value_and_grad(grad(by_factor)))(1.0), expected, 1e-10)
+
+
+def test_small_integers_widen_where_numpys_do():
+    def f(x, y):
+        wide = x.astype(np.int32)
+        return [
+            np.logaddexp(x, y), np.hypot.reduce(wide), np.divide.accumulate(wide), np.vander(x),
+            special.log_expit(x), np.average(x, weights=y), np.polyval([1, 2, 3], x),
+            np.linspace(x, y, 3), np.linalg.norm(np.stack([x, y]), 2), np.interp(x, y, x),
+        ]  # fmt: skip
+
+    x, y = np.array([[200, 21, 111], [32, 120, 250]], np.uint8)
+    for ours, theirs in zip(jit(f)(x, y), f(x, y), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-30)
+
+
+def test_float32_results_have_numpys_type():
+    def f(x):
+        return [
+            np.median(x), np.percentile(x, 30), np.gradient(x), x.mean(where=x > 1), np.cov(x, x),
+            np.linspace(0, x[0], 3), np.interp(x, x, x), np.float_power(x, 2),
+            np.linalg.slogdet(np.diag(x)).sign, np.linalg.matrix_power(np.diag(x), 0),
+        ]  # fmt: skip
+
+    x = np.array([1, 2, 4], np.float32)
+    assert [y.dtype for y in jit(f)(x)] == [y.dtype for y in f(x)]
+
+
+def test_jit_sees_the_numbers_in_a_list():
+    def f(a, b):
+        x = [a, b]
+        return np.isnan(x), np.fmax(x, 0), np.logical_or(x, 0), np.isposinf(x), np.nancumsum(x)
+
+    np.testing.assert_equal(jit(f)(nan, inf), f(nan, inf))
+
+
+@both
+def test_an_error_names_the_function_of_scipy_that_was_called(run):
+    with pytest.raises(TypeError, match=r"scipy\.stats\..*logpdf"):
+        run(grad(lambda s: stats.norm.logpdf(1.0, s)))(0.5)
