@@ -60,10 +60,10 @@ class Plain(Arithmetic):
         return tracer.number(self) if recorders and (tracer := recorder()) else self._data
 
     @data.setter
-    def data(self: Any, x: float) -> None:
+    def data(self, x: float) -> None:
         if recorders and recorder():
             raise tracing.refusal(tracing.WRITES)
-        self._data = x if type(x) is float else number(x)
+        self._data = x if type(x) is float else number(x)  # type: ignore[misc]
 
     @property
     def grad(self) -> float:
@@ -73,10 +73,10 @@ class Plain(Arithmetic):
         return self._grad
 
     @grad.setter
-    def grad(self: Any, x: float) -> None:
+    def grad(self, x: float) -> None:
         if recorders and recorder():
             raise tracing.refusal(tracing.WRITES)
-        self._grad = x if type(x) is float else number(x)
+        self._grad = x if type(x) is float else number(x)  # type: ignore[misc]
 
     __lt__, __gt__ = _comparison(ops.LESS), _comparison(ops.LESS, flipped=True)
     __le__, __ge__ = _comparison(ops.AT_MOST), _comparison(ops.AT_MOST, flipped=True)
