@@ -11,6 +11,8 @@ from typing import Any
 from engine import Leaves, Value, relu
 from nn.parts import Named, Part, Route, Tensor, contents, has_attributes, search
 
+_PLAIN = frozenset({str, int, float, bool, list, tuple, dict})
+
 
 def _global_names(code: CodeType) -> Iterator[str]:
     yield from (x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL")
@@ -34,6 +36,12 @@ def _uses(item: Any) -> dict[str, Any]:
         return {"self": item.__self__}
     if isinstance(item, partial):
         return {"func": item.func, "args": item.args, **item.keywords}
+    if isinstance(item, (set, frozenset)):
+        return {"{...}": list(item)}
+    if isinstance(item, Part):  # what its class holds for all instances
+        own = [vars(kind) for kind in type(item).__mro__ if not kind.__module__.startswith("nn.")]
+        shared = [pair for scope in own[:-1] for pair in scope.items() if pair[0] not in vars(item)]
+        return {name: x for name, x in shared if not hasattr(type(x), "__get__")}
     if has_attributes(item) or isinstance(item, (type, ModuleType, Value, type(relu))):
         return {}
     named = getattr(item, "__dict__", {})
@@ -46,16 +54,16 @@ def used_by(user: Any) -> Iterator[tuple[Route, Any]]:
     """Yield the modules and weights that a function or a plain object uses."""
 
     def inside(item: Any) -> Named:
-        if isinstance(item, Part):
-            return ()
-        return contents(item) if item is not user and not callable(item) else _uses(item).items()
+        if item is user or (callable(item) and not isinstance(item, Part)):
+            return _uses(item).items()
+        return () if isinstance(item, Part) else contents(item)
 
     return ((route, x) for route, x in search(user, inside) if isinstance(x, (Part, Tensor)))
 
 
 def require_held(root: Any, items: dict[Route, Any], held: Collection[Value]) -> None:
     """Refuse what any of `items`, which were found in `root`, uses and `root` does not hold."""
-    known = {id(item): (route, item) for route, item in items.items()}
+    known = {id(item): (route, item) for route, item in items.items() if type(item) not in _PLAIN}
     for route, user in known.values():
         for path, used in used_by(user) if _uses(user) else ():
             parts = [] if id(used) in known else [x for _, x in search(used)]
@@ -64,10 +72,10 @@ def require_held(root: Any, items: dict[Route, Any], held: Collection[Value]) ->
             leaves = (leaf for x in parts if isinstance(x, Tensor) for leaf in x.entries)
             has_modes = any(getattr(type(x), "only_for_training", ()) for x in parts)
             if has_modes or any(leaf not in held for leaf in leaves):
-                place, name = ".".join(map(str, route)), ".".join(map(str, path))
+                place = ".".join(map(str, (type(root).__name__, *route)))
                 raise TypeError(
-                    f"the {type(user).__name__} at {place} in {type(root).__name__} uses `{name}`, "
-                    "which is no part of the model, so training, eval() and save would miss it. "
-                    "Keep it in an attribute too, as in model.extra = ..., or derive your class "
-                    "from nn.Module. To freeze weights, leave them out of the optimizer."
+                    f"{place} uses `{'.'.join(map(str, path))}`, which "
+                    "is no part of the model, so training, eval() and save would miss it. Keep "
+                    "it in an attribute too, as in model.extra = layer, or in a list there. "
+                    "To freeze weights, leave them out of the optimizer."
                 )

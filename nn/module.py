@@ -56,6 +56,9 @@ class Module(Part):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        caller = next(base for base in cls.__mro__ if "__call__" in vars(base))
+        if "forward" in vars(cls) and caller.__module__.startswith("nn.layers."):
+            raise TypeError(f"{cls.__name__}.forward would never be called: rename it __call__")
         if "__init__" in vars(cls) and not cls.__module__.startswith("nn."):
             cls.__init__ = _noting_computed(cls.__init__)  # type: ignore[method-assign]
 

@@ -32,6 +32,12 @@ def array(x: Any, name: str = "the input") -> Any:
 
 def shaped(layer: Any, x: Any, *wanted: Any, name: str = "a sample") -> Any:
     """Return `x` as an array of the shape `wanted`. A name there is any size; `...` any axes."""
+    is_pair = isinstance(x, tuple) and len(x) == 2 and np.ndim(x[0]) == 2
+    if is_pair and (isinstance(x[1], tuple) or np.shape(x[1]) != np.shape(x[0])):
+        raise TypeError(
+            f"{type(layer).__name__} was given a pair, such as recurrent and attention layers "
+            "return. Pass its first part, [0]."
+        )
     x = array(x)
     sizes = wanted[1:] if wanted[0] is ... else wanted
     extra = x.ndim - len(sizes)

@@ -38,7 +38,7 @@ class Plain:
 def test_a_layer_that_only_a_function_knows_is_refused_until_it_is_kept(hide, tmp_path):
     model = nn.Sequential(nn.Linear(2, 2), hide(GLOBAL))
     for use in (nn.SGD, lambda m: nn.fit(m, X, X), lambda m: nn.save(m, tmp_path / "model")):
-        with pytest.raises(TypeError, match=r"layers\.1 in Sequential uses .* model\.extra"):
+        with pytest.raises(TypeError, match=r"Sequential\.layers\.1 uses .* model\.extra"):
             use(model)
     model.extra = GLOBAL
     assert len(model.parameters()) == 12
@@ -75,3 +75,16 @@ def test_a_layer_made_during_a_call_is_refused():
     model = nn.Sequential(nn.Linear(2, 2), lambda x: nn.Dropout()(x))
     with pytest.raises(TypeError, match="Make it in __init__"):
         nn.predict(model, X)
+
+
+def test_layers_in_a_set_or_in_the_class_are_refused():
+    class Shared(nn.Module):
+        layer = GLOBAL
+
+    in_set = nn.Module()
+    in_set.layers = {GLOBAL}
+    for model in (Shared(), in_set):
+        with pytest.raises(TypeError, match="no part of the model"):
+            model.parameters()
+        model.extra = GLOBAL
+        assert len(model.parameters()) == 6
