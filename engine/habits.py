@@ -43,11 +43,20 @@ class ByHand(Op):
                 x._data, x._grad = data, grad
 
 
+def _refuse_to_freeze(weights: Any, on: bool) -> None:
+    if not on:
+        raise TypeError("every Value has a gradient. To freeze it, leave it out of the optimizer.")
+
+
+requires_grad = property(lambda weights: True, _refuse_to_freeze)
+
+
 class Habits:
     """What notebooks that were written for micrograd expect of a Value."""
 
     __slots__ = ()
     op: Op | None
+    requires_grad = requires_grad
 
     def _made_by_hand(
         self: Any, data: Callable[[], float], parents: Iterable[Any], name: str, label: str

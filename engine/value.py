@@ -119,7 +119,11 @@ class Value(Plain, Habits):
 
     def detach(self) -> Value:
         """Return the same number as a Value through which no gradient flows."""
-        return ops.DETACH(self) if recorder() else Value(self._data, self.label)
+        if recorder():
+            return ops.DETACH(self)  # type: ignore[no-any-return]
+        node = result(ops.DETACH, (constant(self._data),), (self._data, self._data))
+        node._label = self.label  # it is no leaf, or a module that keeps it would train it
+        return node
 
     __add__, __radd__ = _operator(ops.ADD), _operator(ops.ADD, flipped=True)
     __sub__, __rsub__ = _operator(ops.SUB), _operator(ops.SUB, flipped=True)

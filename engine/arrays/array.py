@@ -17,6 +17,7 @@ from engine.arrays.methods import Methods
 from engine.arrays.mirror import Mirror
 from engine.arrays.storage import Parameter, Places, Store
 from engine.collector import young_collections_only
+from engine.habits import requires_grad
 from engine.op import NUMBERS, Operand
 from engine.plain import number
 from engine.structures import opened
@@ -76,6 +77,7 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
 
     data: Any = _field("data", "The elements' numbers. Writing to it sets them.")
     grad: Any = _field("grad", "The elements' gradients. Writing to it sets them.")
+    requires_grad = requires_grad
 
     def __new__(cls, entries: Any) -> Any:
         if (tracer := recorder()) and is_traced(entries):
@@ -85,7 +87,7 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
 
     def detach(self) -> Any:
         """Return the same numbers as Values through which no gradient flows."""
-        return ops.DETACH(self) if recorder() else values(floats(self))
+        return ops.DETACH(self if recorder() else as_array(floats(self)))
 
     def __setitem__(self, index: Any, x: Any) -> None:
         if recorder() and is_traced(x):

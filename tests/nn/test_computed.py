@@ -106,3 +106,20 @@ def test_weights_kept_as_plain_numbers_load_into_a_new_model(tmp_path):
     frozen.weight = A
     nn.save(frozen, tmp_path / "frozen")
     assert (nn.load(tmp_path / "frozen", into=nn.Linear(2, 2)).weight.data == A).all()
+
+
+def test_a_detached_activation_is_no_parameter():
+    layer = nn.Linear(2, 2)
+    for model in (Keeping(lambda x: x.detach()), Keeping(lambda x: x[0].detach())):
+        model(layer([1, 2]))
+        assert model.parameters() == []
+
+
+def test_freezing_by_pytorchs_habits_is_refused():
+    layer = nn.Linear(2, 2)
+    for weights in (layer.weight, layer.weight[0, 0]):
+        with pytest.raises(TypeError, match="out of the optimizer"):
+            weights.requires_grad = False
+    layer.weight = layer.weight.detach()
+    with pytest.raises(TypeError, match="out of the optimizer"):
+        layer.parameters()

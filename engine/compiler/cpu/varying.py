@@ -77,7 +77,7 @@ def varying_in(loop: Loop) -> set[Var | Buffer]:
                     visit(inner, [*regions, s])
 
     visit(loop.body, [])
-    found = reached([loop.index], follows.__getitem__)
+    found: set[object] = reached([loop.index], follows.__getitem__)
     return {thing for thing in found if isinstance(thing, (Var, Buffer))}
 
 

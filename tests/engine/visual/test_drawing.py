@@ -175,6 +175,8 @@ def test_without_pygraphviz_it_asks_the_dot_program_or_says_what_to_install(monk
     with pytest.raises(RuntimeError, match=r"pip install pygraphviz.*put `dot` on PATH"):
         picture.save_as(tmp_path / "y.svg")
     assert not (tmp_path / "y.svg").exists()
+    if os.name == "nt":
+        pytest.skip("the stand-in for dot is a shell script")
     (tmp_path / "dot").write_text('#!/bin/sh\necho "$@"\nexec /bin/cat\n')
     (tmp_path / "dot").chmod(0o755)
     assert picture.pipe("png", encoding="utf-8") == f"-Kdot -Tpng\n{picture.source}"

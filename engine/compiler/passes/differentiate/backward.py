@@ -273,7 +273,8 @@ def _without_unused(block: Block) -> Block:
 
 def _in_time(supply: Block, body: Block) -> Block:
     """Put each statement of `supply` off until it is needed, so that few wait in registers."""
-    makers, order = {defined(it): it for it in supply}, {it: k for k, it in enumerate(supply)}
+    makers: dict[Atom | None, Statement] = {defined(it): it for it in supply}
+    order = {it: k for k, it in enumerate(supply)}
 
     def due(it: Statement) -> list[Statement]:
         return [makers.pop(x) for each in walk([it]) for x in each.uses() if x in makers]
