@@ -180,20 +180,24 @@ def apart(places: Iterable[Place], index: Var, inner: set[Var]) -> bool:
 
 def _separates(positions: Sequence[Index], index: Var, inner: set[Var]) -> bool:
     """Like a digit of a number, `index` must step over all that is finer, and not reach what is
-    coarser."""
+    coarser. Nor may it reach from one position to the next, as from `i` to `i + n`."""
     step = abs(positions[0].stride(index))
     outer = {frozenset(t for t in position.terms if t[0] not in inner) for position in positions}
     if not step or len(outer) > 1:
         return False
-    low, high, coarse = [], [], 0
+    spans, coarse, reach = [], 0, step * (index.high - index.low)
     for position in positions:
         terms = [term for term in position.terms if term[0] in inner]
         fine = Index(frozenset(term for term in terms if abs(term[1]) <= step), position.offset)
         coarse = gcd(coarse, *(stride for _, stride in terms if abs(stride) > step))
-        low.append(fine.low)
-        high.append(fine.high)
-    width = max(high) - min(low)
-    return width < step and (not coarse or step * (index.high - index.low) + width < coarse)
+        spans.append((fine.low, fine.high))
+    spans.sort()
+    first = start = end = spans[0][0]
+    for low, high in spans:
+        start, end = low if low > end + reach else start, max(end, high)
+        if end - start >= step:
+            return False
+    return not coarse or reach + end - first < coarse
 
 
 def touched(block: Sequence[Statement]) -> tuple[set[Buffer], set[Buffer]]:

@@ -10,7 +10,19 @@ from random_forms import SIZE, function, vector
 from engine import ops
 from engine.compiler.ir.builder import Builder, Term
 from engine.compiler.ir.checker import Malformed, check
-from engine.compiler.ir.form import F64, Branch, Buffer, Let, Load, Loop, New, Program, Store, walk
+from engine.compiler.ir.form import (
+    F64,
+    Branch,
+    Buffer,
+    Index,
+    Let,
+    Load,
+    Loop,
+    New,
+    Program,
+    Store,
+    walk,
+)
 from engine.compiler.ir.printer import show
 from engine.compiler.passes.accumulate import accumulate
 from engine.compiler.passes.choose import choose
@@ -95,6 +107,15 @@ def test_a_total_that_is_only_added_to_frees_its_loop():
         builder.store(y, [0], (total + term - term * term).atom)
     assert not sharing(program.body[0]).independent
     assert sharing(prune(accumulate(program)).body[0]).independent
+
+
+@pytest.mark.parametrize("gap", range(1, 12))
+def test_passes_that_store_to_several_parts_are_apart_unless_those_overlap(gap):
+    b, out = Builder(), Buffer((40,), F64)
+    with b.loop(8) as i:
+        for part in range(3):
+            b.store(out, [Index.of(i) + part * gap], b.convert(i, F64))
+    assert sharing(b.block[-1]).independent == (gap >= 8)
 
 
 def test_a_recurrence_that_nothing_reads_is_dropped():
