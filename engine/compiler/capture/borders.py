@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
 from types import FunctionType, GeneratorType
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from engine.compiler.capture.flow.scopes import MARK
 from engine.compiler.capture.hooks.access import STAND_INS, holds_stand_ins, see
-from engine.compiler.capture.signature import EXACT, Fixed, Nest, Signature, Slot
+from engine.compiler.capture.signature import EXACT, Fixed, Nest, Signature, Slot, is_extended
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import Storage, View
 from engine.compiler.capture.stand_ins.patterns import SHORT, Numbers, Row, parts
@@ -40,7 +42,10 @@ def stand_in(tape: Tracer, slot: Slot, buffer: Buffer, causes: Causes = FROM_DAT
     view = View(Storage(buffer, kind, causes, IN_PLACE), slot.shape)
     if slot.lists:
         return _lists(tape, as_list(view, slot.lists, slot.element is np.ndarray), slot.lists)
-    return TracedArray(view) if slot.element is np.ndarray else view.load(())
+    made = TracedArray(view) if slot.element is np.ndarray else view.load(())
+    if slot.element in (np.ndarray, Value):
+        tape.passed[id(made)] = made
+    return made
 
 
 def _lists(tape: Tracer, x: Any, lists: Sequence[type]) -> Any:
@@ -100,6 +105,10 @@ class Results:
         is_container = kind in (list, dict, tuple, np.ndarray) or is_number(kind)
         if is_effect and not self._is_traced(x) and (not is_container or self._holds_leaves(x)):
             return Fixed(x)
+        if kind is Label:
+            x.refuse()
+        if isinstance(x, Enum) or (is_number(kind) and is_extended(x)):
+            return Fixed(x)
         if issubclass(kind, Value):
             x, kind = tape.externals.value(x), Traced
         if kind is Traced:
@@ -120,7 +129,7 @@ class Results:
             x is None
             or x is ABSENT
             or isinstance(x, (str, bytes, int, type, Order))
-            or (tape.is_outside(x) and not opened(x))
+            or (tape.is_outside(x) and (is_extended(x) or not opened(x)))
         ):
             return Fixed(x)
         found = opened(list(x)) if kind is TracedList else parts(x)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine import tracing
-from engine.arrays.array import places_of
+from engine.arrays.array import Array, places_of
 from engine.arrays.storage import Parameter
+from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.ir.form import BOOL, F32, F64, INT, DType
 from engine.structures import Container, opened
 from engine.value import Value
@@ -19,6 +20,7 @@ from engine.value import Value
 SHORT = 16  # a longer list of arrays, or of ints mixed with floats, is one piece
 EXACT = 2**62  # the largest of Python's integers that is passed as a number
 _BY_VALUE = (str, bytes, int, type(None), range, Enum, MethodType, frozenset, np.dtype)
+_PLAIN_ARITHMETIC = (None, np.ndarray.__array_ufunc__, Array.__array_ufunc__)
 
 
 class Slot(NamedTuple):
@@ -67,11 +69,22 @@ def readable(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
+def is_extended(x: Any) -> bool:
+    """Say whether a user's class adds to a number or a container what a stand-in would lack."""
+    if isinstance(x, dict):
+        adds = bool(getattr(x, "__dict__", None))
+    else:
+        adds = isinstance(x, (float, list, tuple)) and not hasattr(x, "_fields")
+    return adds and type(x) not in (float, list, tuple) and not is_library(type(x))
+
+
 def pack(x: Any, pieces: list[Any]) -> Signature:
     """Return the signature of `x`, and append the part of it that fills each Slot to `pieces`."""
     if (slot := _slot(x)) is not None:
         pieces.append(x)
         return slot
+    if is_extended(x):
+        return Fixed(x)
     # A model that is a dataclass keeps its identity, and its weights stay where they are.
     if not callable(x) and (parts := opened(x)) is not None:
         return Nest(parts[0], tuple([pack(item, pieces) for item in parts[1]]))
@@ -84,6 +97,13 @@ def pack(x: Any, pieces: list[Any]) -> Signature:
         )
     if isinstance(x, (float, np.floating)):
         return pack(float(x), pieces)
+    if hasattr(x, "__array__") and not is_library(type(x)):
+        return Fixed(x)
+    if getattr(type(x), "__array_ufunc__", None) not in _PLAIN_ARITHMETIC:
+        raise tracing.refusal(
+            f"passes a {type(x).__name__}, which has arithmetic of its own, as for units. "
+            "Pass np.asarray of it instead."
+        )
     if hasattr(x, "__array__") and not isinstance(x, (type, str)):
         array = np.asarray(x)
         if array.dtype == object and not any(isinstance(item, Value) for item in array.flat):

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from engine.compiler.capture.flow.scopes import Holder, Scope, defer, truth
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.patterns import (
+    MOST_OPTIONS,
     Misfit,
+    OneOf,
     Pattern,
     Same,
     Unusable,
@@ -49,6 +54,16 @@ def branch(condition: Any, then: Side, otherwise: Side, scope: Scope) -> Any:
     if error:
         raise error
     return value
+
+
+def switch(label: Label, then: Callable[[Any], Any], first: int = 0) -> Any:
+    """Return `then(label)`, from a branch for each thing that it may be."""
+    if len(label.options) > MOST_OPTIONS:
+        label.refuse()
+    here = partial(then, label.options[first])
+    if first == len(label.options) - 1:
+        return here()
+    return branch(label.code == first, here, partial(switch, label, then, first + 1), Scope())
 
 
 class _Side:
@@ -159,7 +174,9 @@ class _Merge:
                     x = side.final(place)
                     self.holder.put(x)
                     self.sources.append(shared(pattern, x))
-                    self.causes |= causes_of(x) if type(x) is Traced else frozenset()
+                    for source in chain(*self.sources[-1]):
+                        current().used(source)
+                    self.causes |= causes_of(x) if type(x) in (Traced, Label) else frozenset()
         except Misfit as misfit:
             self.holder = None
             self.problem = (
@@ -168,6 +185,11 @@ class _Merge:
                 "differs inside each side, as in `a(x) if c else b(x)`."
             )
             if isinstance(place, Contents):
+                self.problem = (
+                    f"uses a {type(place.owner).__name__} that the traced branch at {users_line()} "
+                    "changes in length or structure. Only a list whose items are alike, such as "
+                    "numbers, can grow or shrink there."
+                )
                 self._take_over(place, sides)
 
     def _take_over(self, place: Contents, sides: tuple[_Side, ...]) -> None:
@@ -177,7 +199,7 @@ class _Merge:
                 items = place.get()
                 if type(place.owner) is list and items and current().is_local(place.owner):
                     try:
-                        is_numeric = not isinstance(describe(items[-1], rows=True), Same)
+                        is_numeric = not isinstance(describe(items[-1], rows=True), (Same, OneOf))
                     except Misfit:
                         return
                     if is_numeric:

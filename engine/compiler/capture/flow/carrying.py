@@ -7,11 +7,12 @@ and may show more of them, or wider kinds. The attempt that shows nothing new is
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from engine.compiler.capture.flow.scopes import Holder, Scope, defer, negation
 from engine.compiler.capture.flow.stretching import Stretch, stretch_of
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import allocate
 from engine.compiler.capture.stand_ins.memory import Storage, index_of, integer
 from engine.compiler.capture.stand_ins.patterns import (
@@ -92,6 +93,8 @@ class Kept:
         holders = {name: Holder(self.places[name], p) for name, p in self.patterns.items()}
         for name, holder in holders.items():
             holder.put(self._padded(name, entry[name]))
+            for x in chain(*shared(holder.pattern, entry[name])):
+                tape.used(x)
         going = atom_of(negation(self.stop.get()) if self.stop else True, BOOL)
         count = atom_of(self.count, INT)
         line = users_line().rstrip(",")
@@ -99,7 +102,7 @@ class Kept:
         region = Region(attempt, self.causes, index)
         homes, shares, tape.homes = tape.homes, len(tape.shares), {}
         with tape.inside(region):
-            mark, heads = tape.aliases.mark(), self._enter(entry, holders, index)
+            heads, mark = self._enter(entry, holders, index), tape.aliases.mark()
             self.scope.watch(region)
             try:
                 self._run(Traced(index, kind_of(0), self.causes), region)
@@ -192,7 +195,7 @@ class Kept:
                 continue
             final = tape.see(place.get())
             first = entry[name] if name in self.places else tape.see(region.before[name][1])
-            self.sources[name] = causes_of(final) if type(final) is Traced else frozenset()
+            self.sources[name] = causes_of(final) if type(final) in (Traced, Label) else frozenset()
             if name not in self.patterns and _is_int(first) and _is_int(final):
                 step = index_of(final) - index_of(heads.get(name, first))
                 if not step.terms and self.steps.setdefault(name, step.offset) == step.offset:
@@ -268,31 +271,30 @@ class Kept:
         def parts(things: dict[Hashable, Any]) -> list[list[Any]]:
             return [part for name in holders for part in shared(self.patterns[name], things[name])]
 
+        for x in filter(is_older, aliases.spoiled(mark)):  # the next pass would use it again
+            tape.conflict(aliases.causes[id(x)] | self.causes)
         firsts, lasts = parts(entry), parts(finals)
-        taken: dict[Any, Any] = {}
-        for own, first, last in zip(copies, firsts, lasts, strict=True):
-            others = aliases.of(last)
-            twins = [x for key in others for x in taken.get(key, ())]
-            taken.update({id(x): own for x in last})
-            for a, b in product(
-                own, [*filter(is_older, (others | aliases.of(first)).values()), *twins]
-            ):
+        for x in chain(*lasts):
+            tape.used(x)
+        others, twins = aliases.after_passes(copies, lasts)
+        for k, own in enumerate(copies):
+            older = filter(is_older, (others[k] | aliases.of(firsts[k])).values())
+            for a, b in product(own, [*older, *(x for j in twins[k] for x in copies[j])]):
                 changes_it = aliases.was_changed(a, mark) and aliases.was_used(b, mark)
                 if changes_it or (aliases.was_written(b, mark) and aliases.was_used(a, mark)):
                     tape.conflict(self.causes)
+        for memory, causes in tape.repeats.values():
+            if is_older(memory) and aliases.was_written(memory, mark):
+                tape.conflict(causes)
         for _, held, causes in tape.shares[shares:]:
             if any((is_older(x) or id(x) in ours) and aliases.was_changed(x, mark) for x in held):
                 tape.conflict(causes)
-        # What a variable ends as stands for all that it may be, apart from the copies themselves.
-        tokens: dict[int, Any] = {
-            id(x): x if id(x) not in ours else [] for part in lasts for x in part
-        }
-        for part in lasts:
-            for x in part:
-                if id(x) in ours:
-                    outer = [y for y in aliases.of([x]).values() if id(y) not in ours]
-                    aliases.link([tokens[id(x)]], outer, self.causes)
-        ways = [[[tokens[id(x)] for x in part] for part in lasts]]
+        tokens: list[Any] = [tape.born([]) for _ in copies]  # each for all that a part may end as
+        for k, token in enumerate(tokens):
+            aliases.pair(
+                [token], [*others[k].values(), *(tokens[j] for j in twins[k])], self.causes
+            )
+        ways = [[[token] for token in tokens]]
         return ways + [firsts] * (type(self.count) is Traced or bool(self.stop))
 
     def _hand_on(

@@ -17,14 +17,15 @@ from engine.compiler.capture.stand_ins.lists import TracedList, allocate
 from engine.compiler.capture.stand_ins.memory import index_of, most
 from engine.compiler.capture.stand_ins.patterns import SHORT, Misfit, describe, settled
 from engine.compiler.capture.stand_ins.scalars import Traced, causes_of
-from engine.compiler.capture.tape.kinds import DATA
-from engine.compiler.capture.tape.places import Contents, Variable
+from engine.compiler.capture.tape.kinds import DATA, FROM_DATA
+from engine.compiler.capture.tape.places import Attribute, Contents, Variable
 from engine.compiler.capture.tape.tape import LIMIT, current
 from engine.compiler.ir.form import MOST
 from engine.tracing import TraceError
 
 Body = Callable[[Any], None]
 FOREVER = Sequence(lambda: MOST, lambda i: None)  # what a `while` goes over
+_DRAINED: Iterator[Any] = iter(())
 _PEELS = 2
 _LONG_PASS = 150  # statements, which take LLVM several milliseconds each time
 
@@ -165,8 +166,14 @@ def loop(
     """Do `for item in iterable: body(item)`, until the variable `stop` is true."""
     tape = current()
     if type(iterable) is Clause and iterable.items is None:
-        iterable.items = iter(()) if tape.is_fresh(iterable) else None
-        return _drive(iterable, body, scope, stop)
+        if causes := tape.loops_since(iterable):
+            tape.refuse("advances an iterator from outside a loop.", causes)
+        tape.touch(Attribute(iterable, "items"))
+        iterable.items = _DRAINED
+        _drive(iterable, body, scope, stop)
+        if stop and stop.get() is not False:
+            tape.spent[id(iterable)] = iterable, FROM_DATA
+        return None
     sequence = iterable if type(iterable) is Sequence else sequence_of(iterable)
     if sequence is not None:
         return _Loop(body, scope, stop, site).over(sequence, nests)

@@ -8,9 +8,10 @@ from typing import Any
 
 from engine import ops
 from engine.compiler.capture.stand_ins.arrays import TracedArray
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList, allocate
 from engine.compiler.capture.stand_ins.memory import Storage, View
-from engine.compiler.capture.stand_ins.patterns import Numbers, Pattern
+from engine.compiler.capture.stand_ins.patterns import Maybe, Numbers, Pattern
 from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, operate
 from engine.compiler.capture.stand_ins.shelves import NumberShelf, Shelf
 from engine.compiler.capture.tape.kinds import Causes
@@ -19,7 +20,9 @@ from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir import integers
 from engine.compiler.ir.form import BOOL, Literal
+from engine.tracing import TraceError
 from engine.value import Value
+from engine.watching.likeness import ABSENT
 
 MARK = re.compile(r"<traced #(\d+)>")
 
@@ -43,6 +46,17 @@ class Scope:
         return region
 
 
+def unwrapped(x: Maybe) -> Any:
+    """Return what is there. A call in which it is missing raises."""
+    present = atom_of(x.present, BOOL)
+    if x.missing is ABSENT:
+        current().check(present, UnboundLocalError, "a variable is read before it is set")
+    else:
+        problem = "uses what is None in this call and a number in others. Test it with `is None`."
+        current().check(present, TraceError, problem)
+    return x.value
+
+
 def truth(x: Any) -> Any:
     """Return `bool(x)`, which may be traced."""
     kind = type(x)
@@ -50,6 +64,10 @@ def truth(x: Any) -> Any:
         return bool(x)
     if kind is TracedList:
         return x.length > 0
+    if kind is Maybe:
+        return x.present & truth(x.value) if x.missing is None else truth(unwrapped(x))
+    if kind is Label:
+        return x.mapped(bool)
     if kind is TracedArray:
         if x.size != 1:
             raise ValueError("the truth value of an array is ambiguous. Use a.any() or a.all()")
@@ -97,6 +115,14 @@ class Holder:
 
 def defer(error: Exception) -> None:
     """Have each call that comes this far raise `error`, with its own numbers in the message."""
+    tape, (numbers, raised) = current(), with_numbers(error)
+    shown = [atom_of(x, x.kind.dtype) for x in numbers]
+    tape.check(Literal(False, BOOL), type(error), raised, shown)
+    tape.raises = True
+
+
+def with_numbers(error: Exception) -> tuple[list[Traced], Callable[..., BaseException]]:
+    """Return the stand-ins in an error, and what copies it with real numbers in their places."""
     tape = current()
     marks = [
         int(k)
@@ -129,6 +155,4 @@ def defer(error: Exception) -> None:
         return new.with_traceback(trace)
 
     trace = error.__traceback__
-    shown = [atom_of(x, x.kind.dtype) for x, _ in numbers]
-    tape.check(Literal(False, BOOL), type(error), raised, shown)
-    tape.raises = True
+    return [x for x, _ in numbers], raised

@@ -22,7 +22,7 @@ from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir.form import INT, Var
 
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()), deque)
+VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()), deque)
 
 
 class Sequence(NamedTuple):
@@ -48,7 +48,7 @@ def sequence_of(x: Any) -> Sequence | None:
         return sequence_of(x.packed())
     if kind is Label:
         return sequence_of(x.mapped(list))
-    if issubclass(kind, _VIEWS) or kind is str or (kind is np.ndarray and x.dtype.kind == "U"):
+    if issubclass(kind, VIEWS) or kind is str or (kind is np.ndarray and x.dtype.kind == "U"):
         return sequence_of(list(x))
     plain = (list, tuple, np.ndarray)
     is_plain = issubclass(kind, plain) and any(kind.__iter__ is base.__iter__ for base in plain)

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections import deque
-from functools import cached_property
+from collections import Counter, deque
+from functools import cached_property, partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.flow.scopes import MARK
-from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
+from engine.compiler.capture.flow.branches import switch
+from engine.compiler.capture.flow.scopes import MARK, unwrapped
+from engine.compiler.capture.flow.sequences import VIEWS, Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.identity import need_the_very
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.patterns import SHORT, Maybe, Unusable
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of, causes_of, kind_of
+from engine.compiler.capture.stand_ins.patterns import MOST_OPTIONS, SHORT, Maybe, Unusable
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, causes_of, kind_of
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
 from engine.compiler.capture.stand_ins.takeover import lend, take_over_array, take_over_list
-from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
+from engine.compiler.capture.tape.kinds import DATA, FROM_DATA, NO_CAUSES
 from engine.compiler.capture.tape.places import Attribute, Contents, Item
 from engine.compiler.capture.tape.tape import Tape, active, current
-from engine.compiler.ir.form import BOOL
-from engine.tracing import TraceError
 from engine.value import Value
 from engine.watching.likeness import ABSENT, from_class
 
@@ -35,7 +34,7 @@ SIMPLE = frozenset(
 )
 STAND_INS = (Operators, TracedList, TracedRange, Cursor, Clause, Pick, Label, Maybe)
 _TEXT = "uses text that holds a traced number, whose digits are not known. Return the number."
-_SPENT = "uses an iterator again, after a loop that a traced `break` may have ended. Use an index."
+_SPENT = "uses an iterator again, after a traced loop that a `break` may have ended. Use an index."
 
 
 class Text(str):
@@ -62,7 +61,7 @@ def holds_stand_ins(x: Any, depth: int = 4) -> bool:
         return bool(x.dtype == object and any(holds_stand_ins(y, 0) for y in np.asarray(x).flat))
     if kind is slice:
         return Traced in map(type, (x.start, x.stop, x.step))
-    if not depth or not issubclass(kind, (list, tuple, dict, deque)):
+    if not depth or not issubclass(kind, (list, tuple, dict, *VIEWS)):
         return False
     items = list(x.values()) if isinstance(x, dict) else x
     if set(map(type, items)) <= {float, int, bool, str}:
@@ -96,17 +95,6 @@ def see(x: Any) -> Any:
     if type(x) in SIMPLE:
         return x
     return see(unwrapped(x)) if type(x) is Maybe else peek(x)
-
-
-def unwrapped(x: Maybe) -> Any:
-    """Return what is there. A call in which it is missing raises."""
-    present = atom_of(x.present, BOOL)
-    if x.missing is ABSENT:
-        current().check(present, UnboundLocalError, "a variable is read before it is set")
-    else:
-        problem = "uses what is None in this call and a number in others. Test it with `is None`."
-        current().check(present, TraceError, problem)
-    return x.value
 
 
 def fresh(x: Any) -> Any:
@@ -147,6 +135,11 @@ def attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Traced and name == "label":
         need_the_very(owner)
+    if kind is Label:
+        if all(type(x) in (str, np.str_) for x in owner.options):
+            getattr("", name)
+            return lambda *args: owner.mapped(lambda option: getattr(option, name)(*args))
+        return switch(owner, lambda option: attribute(option, name))
     if kind not in SIMPLE and kind is not Pick and (tape := active()):
         tape.consult(Attribute(owner, name))
         found = from_class(kind, name)
@@ -183,6 +176,8 @@ class Attributes:
         tape, owner = active(), self.owner
         if tape is None or type(owner) is Pick or issubclass(type(owner), Value):
             return setattr(owner, name, x)
+        if type(owner) is Label:
+            owner.refuse()
         if isinstance(owner, Operators):
             return setattr(owner, name, x) if name == "label" else tape.refuse_write()
         found = from_class(type(owner), name)
@@ -232,13 +227,15 @@ def item(owner: Any, key: Any) -> Any:
             if owner.dtype.kind == "U" and owner.ndim == 1 and type(key) is Traced:
                 return item(owner.tolist(), key)
             return lend(owner, lambda array: array[key], causes_of(key))
+        if type(key) is Label and DATA in key.causes and len(key.options) <= MOST_OPTIONS:
+            return see(switch(key, partial(item, owner)))
         if type(key) is Label and kind is dict:
             return see(key.mapped(owner.__getitem__))
         if issubclass(kind, (list, tuple, deque)) or (kind is str and type(key) is Traced):
             return see(tape.table(owner, causes_of(key, getattr(key, "start", 0)))[key])
         if kind is range:
             return TracedRange(owner.start, owner.stop, owner.step)[key]
-    if hasattr(kind, "__missing__") and key not in owner:
+    if hasattr(kind, "__missing__") and not isinstance(owner, Counter) and key not in owner:
         tape.touch(Item(owner, key))
         return see(fresh(owner[key]))
     return see(owner[key] if type(key) in (int, str) else fresh(owner[key]))
@@ -268,17 +265,21 @@ def writable(tape: Tape, array: Any, *given: Any) -> Any:
     return tape.see(array)
 
 
-def _loops_since(tape: Tape, thing: Any) -> Causes:
-    """Return the causes of the loops that have begun since a thing was made."""
-    regions = tape.region.stack()[tape.birth(thing).depth + 1 :]
-    return NO_CAUSES.union(*(region.causes for region in regions if region.index))
+def insert(real: list[Any], i: Any, x: Any) -> None:
+    """Do `real.insert(i, x)`."""
+    tape = current()
+    if causes := tape.loops_since(real) | causes_of(i):
+        take_over_list(real, causes, x)
+    if (owner := tape.see(real)) is real:
+        tape.touch(Contents(real))
+    owner.insert(i, x)
 
 
 def append(real: list[Any], x: Any) -> None:
     """Do `real.append(x)`."""
     tape = current()
     tape.sightings[id(real)] -= 1
-    if causes := _loops_since(tape, real):
+    if causes := tape.loops_since(real):
         take_over_list(real, causes, x)
     if (owner := tape.see(real)) is real:
         tape.touch(Contents(real))
@@ -301,7 +302,7 @@ class Items:
         if issubclass(kind, dict):
             tape.touch(Item(owner, key))
         elif issubclass(kind, (list, deque)):
-            loops = _loops_since(tape, owner) if len(owner) >= SHORT and kind is list else NO_CAUSES
+            loops = tape.loops_since(owner) if len(owner) >= SHORT and kind is list else NO_CAUSES
             if holds_stand_ins(key) or loops:
                 if tape.is_outside(owner) and owner and all(map(is_number, map(type, owner))):
                     tape.keep_as_state(Contents(owner))
@@ -314,7 +315,9 @@ class Items:
         return owner
 
     def __setitem__(self, key: Any, x: Any) -> None:
-        if (tape := active()) and (method := own_method(self.owner, "__setitem__")):
+        if type(key) is Label:
+            switch(key, lambda option: self.__setitem__(option, x))
+        elif (tape := active()) and (method := own_method(self.owner, "__setitem__")):
             tape.call(method, self.owner, key, x)
         elif not (
             tape

@@ -17,7 +17,7 @@ import numpy as np
 
 from engine import tracing
 from engine.compiler.capture.flow import branches, loops
-from engine.compiler.capture.flow.scopes import Scope, negation, truth
+from engine.compiler.capture.flow.scopes import Scope, negation, truth, with_numbers
 from engine.compiler.capture.flow.sequences import Clause, Cursor, Filter, Yield, sequence_of
 from engine.compiler.capture.hooks import access, makers, operators, prelude, substitutes  # noqa: F401
 from engine.compiler.capture.hooks.access import STAND_INS, fresh, holds_stand_ins, is_users
@@ -26,10 +26,14 @@ from engine.compiler.capture.hooks.foreign import call_foreign
 from engine.compiler.capture.hooks.substitutes import DECLINED, SUBSTITUTES
 from engine.compiler.capture.rewriting.functions import is_rewritten, rewritten
 from engine.compiler.capture.stand_ins import list_methods
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.patterns import Maybe
+from engine.compiler.capture.stand_ins.scalars import Traced, atom_of
+from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.places import Item, Variable
 from engine.compiler.capture.tape.regions import Again
 from engine.compiler.capture.tape.tape import Tape, active, current
+from engine.compiler.ir.form import BOOL
 from engine.tracing import TraceError
 from engine.value import Value
 from engine.watching.likeness import ABSENT, from_class
@@ -39,7 +43,7 @@ _PLAIN_PYTHON = prelude.__name__, list_methods.__name__
 # These look at their caller's frame, or only at the types of what they are given.
 _AS_THEY_ARE = {
     super, locals, globals, vars, eval, exec, dir, breakpoint, print, issubclass,
-    callable, warnings.warn, slice, sys._getframe,
+    slice, sys._getframe,
 }  # fmt: skip
 
 
@@ -48,6 +52,12 @@ def callee(function: Any) -> Any:
     kind = type(function)
     if (kind is FunctionType and is_rewritten(function)) or (tape := active()) is None:
         return function
+    if kind is Label:
+        return lambda *args, **kwargs: branches.switch(
+            function, lambda option: tape.call(option, *args, **kwargs)
+        )
+    if function is warnings.warn:
+        return partial(_warn, tape) if tape.causes() else function
     if function is np.random.seed:  # unlike its kin, it is no method of the global generator
         function, kind = np.random.rand.__self__.seed, MethodType  # type: ignore[attr-defined]
     if kind in (MethodType, BuiltinMethodType) and (bound := _method(tape, function)):
@@ -107,8 +117,14 @@ def _sort(items: list[Any], **options: Any) -> None:
 
 _LIST_METHODS: dict[str, Function] = {
     "append": access.append,
+    "insert": access.insert,
     "extend": lambda items, more: operators.binary("iadd", items, more) and None,
     "sort": _sort,
+    "count": lambda items, x: (
+        current().call(list_methods.count, items, x)
+        if holds_stand_ins((x, items))
+        else items.count(x)
+    ),
     "index": lambda items, x, *ends: (
         current().call(list_methods.index, items, x)
         if not ends and type(x) in access.SIMPLE and holds_stand_ins((x, items))
@@ -120,6 +136,24 @@ _LIST_METHODS: dict[str, Function] = {
 def _substituted(tape: Tape, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     out = SUBSTITUTES[function](*args, **kwargs)
     return call_foreign(tape, function, *args, **kwargs) if out is DECLINED else out
+
+
+def _warn(tape: Tape, message: Any, category: Any = None, *_: Any, **__: Any) -> None:
+    """Have each call that comes this far warn, with its own numbers in the message."""
+    frame = sys._getframe(1)
+    module, known = frame.f_globals["__name__"], frame.f_globals.get("__warningregistry__", {})
+    where = frame.f_code.co_filename, frame.f_lineno, module, known
+    category = type(message) if isinstance(message, Warning) else category or UserWarning
+    numbers, make = with_numbers(UserWarning(str.__str__(str(message))))
+
+    def warn(_: Any, *shown: Any) -> list[Any]:
+        warnings.warn_explicit(str(make(*(x.item() for x in shown))), category, *where)
+        return [np.ones((), bool)]
+
+    # As it is given the indices of the loops, and is checked, it is neither moved nor dropped.
+    loops = [Traced(r.index, PYTHON[int], r.causes) for r in tape.region.stack() if r.index]
+    (done,) = tape.routine(warn, [sum(loops), *numbers], [((), bool)], None)
+    tape.check(atom_of(done[()], BOOL), TraceError, "could not warn.")
 
 
 def _generator(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -246,5 +280,6 @@ HOOKS = SimpleNamespace(
     choose=operators.choose, truth=truth, negation=negation, callee=callee, catching=catching,
     handling=handling, branch=branch, loop=loop, repeat=repeat, mapped=mapped, clause=clause,
     Filter=Filter, Yield=Yield, listed=listed, own=own, assigning=assigning, shown=shown,
+    searching=lambda function: prelude.first if function is next else function,
     returned=returned, spread=lambda items: access.see(fresh(callee(list)(items))),
 )  # fmt: skip

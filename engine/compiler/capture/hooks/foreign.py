@@ -27,6 +27,7 @@ from engine.compiler.capture.hooks.substitutes import checked_math
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.scalars import BRANCHES, FLOAT
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
@@ -34,6 +35,10 @@ from engine.compiler.capture.tape.tape import Tape
 from engine.value import Value
 from engine.watching.likeness import ABSENT
 
+_OPAQUE = (
+    "calls {}, which needs the plain numbers of traced values. Call it outside the compiled "
+    "function and pass in what it gives, or do its work in plain Python or NumPy."
+)
 _DISPATCHER = type(np.sum)
 # NumPy's functions and methods that store into their first argument.
 _STORES = {"at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
@@ -68,7 +73,8 @@ def _causes(x: Any, depth: int = 4) -> Causes:
 
 def _name(function: Any) -> str:
     module = (getattr(function, "__module__", None) or "").partition("._")[0]
-    name = getattr(function, "__name__", type(function).__name__)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    name = name or type(function).__name__
     return f"{module}.{name}" if module not in ("", "builtins", "__main__") else name
 
 
@@ -94,6 +100,9 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
     except (TypeError, AttributeError, ValueError, IndexError) as error:
         if tape.again:  # NumPy puts errors of its own in place of others
             raise tape.again from None
+        is_opaque = is_traced and "." in _name(function) and not (is_ours or is_users(function))
+        if is_opaque and str(tape.refused).endswith((FLOAT, BRANCHES)):
+            tape.refuse(_OPAQUE.format(_name(function)), FROM_DATA)
         if tape.refused and tape.refused is not error:
             raise tape.refused from None
         is_sourceless = type(function) is FunctionType and is_users(function)

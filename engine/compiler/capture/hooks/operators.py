@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from enum import Enum
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.flow.branches import branch
-from engine.compiler.capture.flow.scopes import Scope, negation, truth
+from engine.compiler.capture.flow.branches import branch, switch
+from engine.compiler.capture.flow.scopes import Scope, negation, truth, unwrapped
 from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
@@ -18,19 +19,27 @@ from engine.compiler.capture.hooks.access import (
     holds_stand_ins,
     own_method,
     see,
-    unwrapped,
     writable,
 )
 from engine.compiler.capture.stand_ins import list_methods
 from engine.compiler.capture.stand_ins.identity import are_one, need_the_very, origin_of
 from engine.compiler.capture.stand_ins.labels import Label
-from engine.compiler.capture.stand_ins.patterns import Maybe
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.memory import alike
+from engine.compiler.capture.stand_ins.patterns import Maybe, parts
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of
+from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
-from engine.compiler.capture.tape.tape import active, current
+from engine.compiler.capture.tape.tape import IN_PLACE, active, current
 from engine.compiler.ir.form import BOOL
+from engine.tracing import TraceError
+from engine.value import Value
 
 _NUMBERS = frozenset({float, int, bool, Traced})
+_TWINS = (
+    "asks with `is` whether an argument is something that holds the same numbers, and compiled "
+    "code is given only the numbers. Compare indices, or pass None or a flag for that case."
+)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     name[2:-2]: getattr(operator, name) for name in dir(operator) if name.startswith("__")
@@ -77,9 +86,9 @@ def _lifted(x: Any) -> Any:
 
 def compare(name: str, x: Any, y: Any) -> Any:
     """Return `x < y` for the name "lt", and so on."""
-    if name in ("is", "is not"):
+    if name in ("is", "is not") or Maybe in (type(x), type(y)):
         same = _is(x, y)
-        return same if name == "is" else negation(same)
+        return same if name in ("is", "eq") else negation(same)
     if name in ("in", "not in"):
         found = _contains(y, x)
         return found if name == "in" else negation(found)
@@ -97,17 +106,57 @@ def _is(x: Any, y: Any) -> Any:
             return negation(a.present) if b is None and a.missing is None else _is(unwrapped(a), b)
         if type(a) is Traced and type(b) is bool and a.kind.dtype == BOOL and a.kind.weak:
             return a == b
+        if type(a) is Traced and a.__class__ is int and isinstance(b, Enum):  # an IntEnum's
+            return a == b
+        if type(a) is Label and (b is None or a.__class__ not in (str, np.str_)):
+            return switch(a, partial(_is, b))
     if any(z is None or type(z) in (bool, object) for z in (x, y)):
         return False
     if origin_of(x) and origin_of(y) and Label not in (type(x), type(y)):
-        return are_one(x, y)
+        same = are_one(x, y)
+        return _tell_apart(x, y, same) if not isinstance(x, Value) else same
     for a, b in ((x, y), (y, x)):
         need_the_very(a)
         is_picked = type(a) in (Pick, Label)
         if is_picked or id(b) in tape.aliases.links.get(id(a), ()):
             problem = "asks whether two things are one, which depends on a traced branch or loop."
             tape.refuse(problem, a.causes if is_picked else tape.aliases.causes[id(a)])
-    return False
+    return _tell_apart(x, y, False)
+
+
+def _tell_apart(x: Any, y: Any, same: Any) -> Any:
+    """Return `same`. As arguments are copies, only their numbers can show that they are two."""
+    tape, passed = current(), [_is_passed(x), _is_passed(y)]
+    may_be_one = all(passed) or (any(passed) and (tape.is_outside(x) or tape.is_outside(y)))
+    if may_be_one and same is not True:
+        tape.check(atom_of(same | _differ(x, y), BOOL), TraceError, _TWINS)
+    return same
+
+
+def _is_passed(x: Any) -> bool:
+    origin, tape = origin_of(x), current()
+    views = origin.shelf.views() if origin and isinstance(x, (list, np.ndarray, Value)) else ()
+    is_item = bool(origin and origin.shelf.is_passed) or any(
+        view.storage.frozen is IN_PLACE for view in views
+    )
+    return is_item or id(x) in tape.passed
+
+
+def _differ(x: Any, y: Any) -> Any:
+    if all(
+        is_number(type(z)) or isinstance(z, np.ndarray) or type(z) is TracedList for z in (x, y)
+    ):
+        x, y = (current().number(current().array(z)) for z in (x, y))
+        return not alike(x.shape, y.shape) or np.any((x < y) | (x > y))
+    if Pick in (type(x), type(y)) and x.__class__ is y.__class__:
+        origin: Any = origin_of(x if type(x) is Pick else y)
+        names = parts(origin.shelf.items[0])[0].keys  # type: ignore[index]
+        x, y = ([getattr(z, str(name)) for name in names] for z in (x, y))
+    first, second = (parts(list(z) if type(z) is TracedList else z) for z in (x, y))
+    if not (first and second):
+        return x != y if isinstance(x, str) else x is not y and Pick not in (type(x), type(y))
+    unlike = (first[0], len(first[1])) != (second[0], len(second[1]))
+    return unlike or reduce(operator.or_, map(_differ, first[1], second[1]), False)
 
 
 def _contains(container: Any, x: Any) -> Any:
@@ -143,7 +192,7 @@ def both(first: Any, rest: Callable[[], Any]) -> Any:
 
 def either(first: Any, rest: Callable[[], Any]) -> Any:
     """Return `first or rest()`."""
-    return branch(first, lambda: _if_traced(first, True), rest, Scope())
+    return branch(first, lambda: _if_traced(see(first), True), rest, Scope())
 
 
 def _if_traced(x: Any, known: bool) -> Any:
@@ -152,7 +201,8 @@ def _if_traced(x: Any, known: bool) -> Any:
 
 def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """Return `then() if condition else otherwise()`."""
-    return see(branch(condition, then, otherwise, Scope()))
+    x = branch(condition, then, otherwise, Scope())
+    return unwrapped(x) if type(x) is Maybe and x.missing is not None else x
 
 
 def chain(

@@ -78,6 +78,14 @@ def extreme(
     return score if key is None else best
 
 
+def first(items: Iterable[Any], default: Any = _NOTHING) -> Any:
+    for x in items:
+        return x
+    if default is _NOTHING:
+        raise StopIteration
+    return default
+
+
 def some(items: Iterable[Any]) -> bool:
     for x in items:  # noqa: SIM110
         if x:

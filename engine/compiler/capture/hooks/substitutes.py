@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import bisect
+import copy
+import dataclasses
 import functools
 import itertools
 import math
 import operator
 import statistics
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -15,11 +18,13 @@ from typing import Any
 import numpy as np
 
 from engine import ops
+from engine.compiler.capture.flow.branches import switch
 from engine.compiler.capture.flow.loops import collect
 from engine.compiler.capture.flow.scopes import truth
 from engine.compiler.capture.flow.sequences import (
     Clause,
     Cursor,
+    Filter,
     Sequence,
     TracedRange,
     Yield,
@@ -37,14 +42,17 @@ from engine.compiler.capture.hooks.access import (
     holds_stand_ins,
     item,
     own_method,
+    peek,
 )
 from engine.compiler.capture.hooks.operators import binary, compare
 from engine.compiler.capture.signature import EXACT
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
 from engine.compiler.capture.stand_ins.identity import need_the_very, origin_of
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike
 from engine.compiler.capture.stand_ins.patterns import Unusable
+from engine.compiler.capture.stand_ins.patterns import parts as parts_of
 from engine.compiler.capture.stand_ins.scalars import (
     Traced,
     as_python,
@@ -52,6 +60,7 @@ from engine.compiler.capture.stand_ins.scalars import (
     cast,
     operate,
 )
+from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.tape import current
@@ -157,6 +166,40 @@ def _round(x: Any, ndigits: int | None = None) -> Any:
     return cast(rounded, x.kind)
 
 
+@instead_of(copy.deepcopy, always=True)
+def _deepcopy(x: Any, memo: Any = None) -> Any:
+    """Copy the stand-ins that have taken over from arrays and lists, however deep those lie."""
+    memo, pending, met = {} if memo is None else memo, [x], {}
+    while pending:
+        if id(thing := pending.pop()) not in met and not is_number(type(thing)):
+            met[id(thing)] = thing
+            if (seen := peek(thing)) is not thing:
+                memo[id(thing)] = copy.deepcopy(seen, memo)
+            elif found := parts_of(list(thing) if type(thing) is deque else thing):
+                pending += found[1]
+    return fresh(copy.deepcopy(x, memo))
+
+
+def _taken_apart(take: Function, x: Any, **options: Any) -> Any:
+    return fresh(take(_deepcopy(x), **options))
+
+
+instead_of(dataclasses.asdict, always=True)(partial(_taken_apart, dataclasses.asdict))
+instead_of(dataclasses.astuple, always=True)(partial(_taken_apart, dataclasses.astuple))
+
+
+@instead_of(math.factorial)
+def _factorial(n: Any) -> Any:
+    problem = "takes the factorial of a traced integer, for which math.gamma(n + 1) compiles."
+    current().refuse(problem, n.causes)
+
+
+@instead_of(np.dot)
+def _dot(x: Any, y: Any, **options: Any) -> Any:
+    is_product = Selection in (type(x), type(y)) and {np.ndim(x), np.ndim(y)} <= {1, 2}
+    return x @ y if is_product and not options else DECLINED
+
+
 def checked_math(function: Function, *args: Any) -> Any:
     """Call one of `math`'s functions, which gives Python's floats and may raise what `try` sees."""
     tape = current()
@@ -191,21 +234,32 @@ def _settle_type(x: Any) -> None:
 
 
 @instead_of(isinstance, always=True)
-def _isinstance(x: Any, kinds: Any) -> bool:
+def _isinstance(x: Any, kinds: Any) -> Any:
+    if type(x) is Label:
+        return x.mapped(lambda option: isinstance(option, kinds))
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
     if type(x) is Traced and any(isinstance(z, kinds) for z in (0, 0.0, np.float64(0), _A_VALUE)):
         _settle_type(x)
     return isinstance(x, kinds)
 
 
+@instead_of(callable, always=True)
+def _callable(x: Any) -> Any:
+    return x.mapped(callable) if type(x) is Label else callable(x)
+
+
 @instead_of(id, always=True)
 def _id(x: Any) -> int:
+    if type(x) is Label:
+        x.refuse()
     need_the_very(x)
     return id(x)
 
 
 @instead_of(hasattr, always=True)
-def _hasattr(owner: Any, name: str) -> bool:
+def _hasattr(owner: Any, name: str) -> Any:
+    if type(owner) is Label:
+        return owner.mapped(lambda option: _hasattr(option, name))
     current().consult(Attribute(owner, name))
     if type(owner) not in SIMPLE and type(found := stored(owner, name)) is Unusable:
         current().refuse(found.problem, found.causes)
@@ -216,6 +270,10 @@ def _hasattr(owner: Any, name: str) -> bool:
 def _type(*args: Any) -> Any:
     if len(args) != 1:
         return DECLINED
+    if type(args[0]) is Label:
+        return (
+            switch(args[0], type) if len(set(map(type, args[0].options))) > 1 else args[0].__class__
+        )
     _settle_type(args[0])
     kind = type(args[0])
     return args[0].__class__ if issubclass(kind, STAND_INS) else str if kind is Text else kind
@@ -310,6 +368,12 @@ def _map(function: Function, *iterables: Any) -> Any:
         return map(current().callee(function), *iterables)
     whole, call = rows.take(), current().callee(function)
     return Cursor(whole._replace(item=lambda i: call(*whole.item(i))))
+
+
+@instead_of(filter, always=True)
+def _filter(function: Function | None, items: Any) -> Any:
+    test = current().callee(function or bool)
+    return fresh(Clause(items, lambda x: Filter(truth(test(x)), lambda: Yield(x))))
 
 
 @instead_of(itertools.count, always=True)

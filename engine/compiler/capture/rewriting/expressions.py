@@ -21,6 +21,7 @@ OPERATORS = {
 }  # fmt: skip
 # In a lambda these would mean something else, so an expression that has one stays as it is.
 _ROOTED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+_SEARCH = ["next", ast.GeneratorExp]  # of which nobody can ask a second item
 
 
 def load(name: str) -> ast.Name:
@@ -41,6 +42,19 @@ def later(body: ast.expr, *names: str) -> ast.Lambda:
     return ast.Lambda(parameters(*names), body)
 
 
+def _binds_late(node: ast.GeneratorExp | ast.ListComp) -> bool:
+    """Say whether a lambda may read a comprehension's variable after that has moved on."""
+
+    def names(*nodes: ast.AST) -> set[str]:
+        return {x.id for part in nodes for x in ast.walk(part) if isinstance(x, ast.Name)}
+
+    calls = [x for x in ast.walk(node) if isinstance(x, ast.Call)]
+    sorts = [x for x in calls if getattr(x.func, "id", "") in ("min", "max", "sorted")]
+    keys = [keyword.value for x in sorts for keyword in x.keywords if keyword.arg == "key"]
+    bodies = [x.body for x in ast.walk(node) if isinstance(x, ast.Lambda) and x not in keys]
+    return not names(*bodies).isdisjoint(names(*(x.target for x in node.generators)))
+
+
 class Expressions(ast.NodeTransformer):
     """`owner` is the class that the code stands in, and `first` its function's first parameter."""
 
@@ -59,7 +73,7 @@ class Expressions(ast.NodeTransformer):
         """Rewrite an expression whose result may be None or not, and is only kept or tested."""
         new: ast.expr = self.visit(node)
         is_seen = isinstance(new, ast.Call) and getattr(new.func, "attr", "") == "see"
-        if is_seen and isinstance(node, (ast.Call, ast.Name, ast.Attribute)):
+        if is_seen and isinstance(node, (ast.Call, ast.Name, ast.Attribute, ast.IfExp)):
             new.func.attr = "peek"  # type: ignore[attr-defined]
         return new
 
@@ -67,7 +81,7 @@ class Expressions(ast.NodeTransformer):
         """Rewrite an expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and not contains([node], *_ROOTED):
             return ast.copy_location(self._chain(node.op, list(map(self.test, node.values))), node)
-        return ast.copy_location(hook("truth", self.visit(node)), node)
+        return ast.copy_location(hook("truth", self.raw(node)), node)
 
     def _chain(self, op: ast.AST, values: list[ast.expr]) -> ast.expr:
         first, *rest = values
@@ -105,19 +119,22 @@ class Expressions(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if contains(node.values[1:], *_ROOTED):
             return self.generic_visit(node)
-        return self._chain(node.op, list(map(self.visit, node.values)))
+        *tested, last = node.values
+        rewrite = self.raw if isinstance(node.op, ast.Or) else self.visit
+        return self._chain(node.op, [*map(rewrite, tested), self.visit(last)])
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if contains([node.body, node.orelse], *_ROOTED):
             return self.generic_visit(node)
-        sides = later(self.visit(node.body)), later(self.visit(node.orelse))
-        return hook("choose", self.test(node.test), *sides)
+        sides = later(self.raw(node.body)), later(self.raw(node.orelse))
+        return hook("see", hook("choose", self.test(node.test), *sides))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) > 1 and contains(node.comparators, *_ROOTED):
             return self.generic_visit(node)
         names = [OPERATORS[type(op)] for op in node.ops]
-        rewrite = self.raw if names in (["is"], ["is not"]) else self.visit
+        is_none = names in (["eq"], ["ne"]) and ast.unparse(node.comparators[0]) == "None"
+        rewrite = self.raw if is_none or names in (["is"], ["is not"]) else self.visit
         first, *rest = map(rewrite, [node.left, *node.comparators])
         if len(names) == 1:
             return hook("compare", names[0], first, rest[0])
@@ -126,7 +143,11 @@ class Expressions(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if getattr(node.func, "id", "") == "super" and not node.args and self.first and self.owner:
             node.args = [load("__class__"), load(self.first)]
+        is_search = [getattr(node.func, "id", ""), *map(type, node.args[:1])] == _SEARCH
         self.generic_visit(node)
+        node.func = (
+            ast.copy_location(hook("searching", node.func), node) if is_search else node.func
+        )
         node.func = ast.copy_location(hook("callee", node.func), node.func)
         return hook("see", node)
 
@@ -152,10 +173,10 @@ class Expressions(ast.NodeTransformer):
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> ast.expr:
         clauses = node.generators
-        if contains([node], ast.Lambda, *_ROOTED) or any(clause.is_async for clause in clauses):
+        if _binds_late(node) or contains([node], *_ROOTED) or any(x.is_async for x in clauses):
             return self._display(node)
         nests = contains([node.elt], *COMPREHENSIONS)
-        made: ast.expr = self.visit(node.elt)
+        made = self.raw(node.elt) if isinstance(node.elt, ast.IfExp) else self.visit(node.elt)
         if len(clauses) == 1 and not clauses[0].ifs:
             made = hook("mapped", self.visit(clauses[0].iter), self._step(clauses[0], made), nests)
         else:

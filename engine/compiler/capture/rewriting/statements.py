@@ -170,7 +170,7 @@ class Statements(Expressions):
 
     def visit_Assign(self, node: ast.Assign) -> ast.Assign:
         is_kept = all(isinstance(target, ast.Name) for target in node.targets)
-        is_passed_on = is_kept and (isinstance(node.value, ast.Call))
+        is_passed_on = is_kept and isinstance(node.value, (ast.Call, ast.IfExp))
         node.value = self.raw(node.value) if is_passed_on else self.visit(node.value)
         node.targets = list(map(self.visit, node.targets))
         return node

@@ -316,7 +316,12 @@ class Selection(Operators):
         return self.packed()[key]
 
     def __matmul__(self, other: Any) -> Any:
+        if type(other) is Selection and self.array.ndim == other.array.ndim == 1:
+            return (self.packed() * other.packed()).sum()
         return self.packed() @ other
+
+    def dot(self, other: Any) -> Any:
+        return current().call(np.dot, self, other)
 
     def refuse(self, *_: Any) -> Any:
         current().refuse(_MASKED, self.causes)

@@ -1,41 +1,65 @@
-"""Label: the stand-in for one of several strings, as a loop over names or letters meets them."""
+"""Label: the stand-in for one of several strings, members of an Enum, functions or models."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from engine.compiler.capture.stand_ins.patterns import Misfit, Pattern
+from engine.compiler.capture.stand_ins.memory import View
+from engine.compiler.capture.stand_ins.patterns import Misfit, OneOf, Pattern
 from engine.compiler.capture.stand_ins.shelves import At, Shelf
 from engine.compiler.capture.tape.kinds import Causes
+from engine.compiler.capture.tape.places import is_same
 from engine.compiler.capture.tape.tape import current
+
+_UNKNOWN = (
+    "needs the very {} that a traced index or branch picks. Compare it, look it up in a dict or "
+    "call it; or work with a number that stands for it."
+)
 
 
 class LabelShelf(Shelf):
-    """Holds strings, each as its place among the `options`."""
+    """Holds each thing as its place among the `options`."""
 
-    def __init__(self, options: Sequence[str], codes: Shelf) -> None:
+    def __init__(self, options: Sequence[Any], codes: Shelf) -> None:
         self.options, self.codes = options, codes
 
     def get(self, at: At, causes: Causes) -> Any:
+        if len(self.options) == 1:
+            return self.options[0]
         return Label(self.options, self.codes.get(at, causes))
 
+    def put(self, at: At, x: Any) -> None:
+        self.codes.put(at, x.mapped(self._code) if type(x) is Label else self._code(x))
+
+    def _code(self, x: Any) -> int:
+        for code, option in enumerate(self.options):
+            if is_same(option, x):
+                return code
+        raise Misfit(f"{self.options[0]!r:.40} or {x!r:.40}")
+
     def pattern(self) -> Pattern:
-        raise Misfit("one of several strings")
+        return OneOf(tuple(self.options))
+
+    def views(self) -> list[View]:
+        return self.codes.views()
 
 
 class Label:
     """`options[code]`. What is asked of it is asked of every option, and makes a table."""
 
-    def __init__(self, options: Sequence[str], code: Any) -> None:
+    def __init__(self, options: Sequence[Any], code: Any) -> None:
         self.options, self.code, self.causes = options, code, code.causes
         current().born(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return str
+        return type(self.options[0])
 
-    def mapped(self, function: Callable[[str], Any]) -> Any:
+    def as_pattern(self) -> Pattern:
+        return OneOf(tuple(self.options))
+
+    def mapped(self, function: Callable[[Any], Any]) -> Any:
         """Return `function(self)`."""
         try:
             answers = [function(option) for option in self.options]
@@ -44,7 +68,9 @@ class Label:
         return current().table(answers, self.causes).item(self.code)
 
     def refuse(self, *_: Any) -> NoReturn:
-        current().refuse("needs the very string that a traced index picks.", self.causes)
+        current().refuse(
+            _UNKNOWN.format("string" if isinstance(self, str) else "object"), self.causes
+        )
 
     def __eq__(self, other: object) -> Any:
         if type(other) is not Label:
@@ -58,11 +84,7 @@ class Label:
     def __getitem__(self, key: Any) -> Any:
         return self.mapped(lambda option: option[key])
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(str, name):
-            raise AttributeError(f"'str' object has no attribute {name!r}")
-        return lambda *args: self.mapped(lambda option: getattr(option, name)(*args))
-
     __hash__ = __len__ = __iter__ = __contains__ = __bool__ = __str__ = __format__ = refuse
     __add__ = __radd__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
-    __int__ = __float__ = __repr__ = refuse
+    __int__ = __float__ = __repr__ = __index__ = __call__ = __neg__ = __setitem__ = refuse
+    __sub__ = __rsub__ = __rmul__ = __truediv__ = __matmul__ = __and__ = __or__ = refuse

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from functools import reduce
+from copy import deepcopy
+from functools import partial, reduce
 from typing import Any
+
+import numpy as np
 
 from engine.compiler.capture.stand_ins import list_methods, whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.identity import Origin
 from engine.compiler.capture.stand_ins.indexing import position, span
+from engine.compiler.capture.stand_ins.labels import LabelShelf
 from engine.compiler.capture.stand_ins.memory import Storage, View, alike, index_of, most, nest
 from engine.compiler.capture.stand_ins.patterns import (
     SHORT,
     Group,
     Misfit,
     Numbers,
+    OneOf,
     Optional,
     Pattern,
     Row,
     describe,
     join,
 )
-from engine.compiler.capture.stand_ins.scalars import causes_of, kind_of
+from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, kind_of
 from engine.compiler.capture.stand_ins.shelves import (
     At,
     GroupShelf,
@@ -34,6 +39,7 @@ from engine.compiler.capture.stand_ins.shelves import (
 )
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import Attribute
+from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import OPEN, Index
 
@@ -105,6 +111,10 @@ def allocate(pattern: Pattern, axes: tuple[int, ...] = (), fill: Any = None) -> 
             return GroupShelf(container, [allocate(item, axes, fill) for item in items])
         case Row(length, item):
             return RowShelf(allocate(item, (*axes, length), fill), length)
+        case OneOf(options):
+            codes = allocate(Numbers(kind_of(0)), axes, None if axes else 0)
+            codes.views()[0].storage.span = 0, len(options) - 1
+            return LabelShelf(options, codes)
         case Optional(missing, item):
             present = allocate(Numbers(kind_of(True)), axes)
             return OptionalShelf(missing, present, allocate(item, axes, None if axes else 0))
@@ -126,6 +136,7 @@ class TracedList:
         self.shelf, self.at, self.length, self._causes = shelf, at, length, causes
         self.promote, self.region = promote, current().region
         self.lent: list[Any] = []  # the lists and arrays that it has handed out
+        self.places: dict[Index, dict[int, Any]] = {}  # where those lie, and those it was given
         current().born(self)
 
     @property  # type: ignore[misc]
@@ -160,7 +171,7 @@ class TracedList:
         """Return the item at an index that is known to be in range."""
         return self._lend(index_of(i), causes_of(i))
 
-    def _lend(self, index: Index, causes: Causes) -> Any:
+    def _lend(self, index: Index, causes: Causes, key: Index | None = None) -> Any:
         if self.at:
             current().reach(self.region, False)
         x = self.shelf.get((*self.at, index), self._causes | causes)
@@ -169,6 +180,7 @@ class TracedList:
             current().origins[id(x)] = Origin(x, self.shelf, (*self.at, index), causes)
         if type(x) in (TracedArray, TracedList):
             self.lent.append(x)
+            self.places.setdefault(key or index, {})[id(x)] = x
         return x
 
     def __len__(self) -> int:
@@ -179,13 +191,18 @@ class TracedList:
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is not slice:
-            return self._lend(position(key, self.length), causes_of(key))
+            return self._lend(position(key, self.length), causes_of(key), _place(key))
         start, step, length = span(key, self.length)
         if type(length) is int and length < SHORT:
             return current().born([self._lend(start + k * step, NO_CAUSES) for k in range(length)])
         return self._copied([(self, start, step, length)], causes_of(key.start, key.stop))
 
-    def _copied(self, stretches: Sequence[tuple[Any, Index, int, Any]], causes: Causes) -> Any:
+    def _copied(
+        self,
+        stretches: Sequence[tuple[Any, Index, int, Any]],
+        causes: Causes,
+        is_deep: bool = False,
+    ) -> Any:
         """Return a new list of stretches of others."""
         tape, total = current(), sum(length for *_, length in stretches)
         pattern = self.pattern()
@@ -196,7 +213,7 @@ class TracedList:
                 item = source.shelf.get((*source.at, start + k * step), source.causes)
                 out.shelf.put((done + k,), item)
             done += index_of(length)
-            if not (isinstance(pattern, Numbers) and pattern.shape is None):  # the copy is shallow
+            if not (is_deep or (isinstance(pattern, Numbers) and pattern.shape is None)):
                 tape.aliases.link(storages(out.shelf), storages(source.shelf), out.causes)
         return out
 
@@ -205,7 +222,12 @@ class TracedList:
 
     __copy__ = copy
 
-    def store(self, index: Index, x: Any, causes: Causes) -> None:
+    def __deepcopy__(self, memo: Any) -> Any:
+        if not _numbers(self.shelf):
+            return [deepcopy(x, memo) for x in self]
+        return self._copied([(self, Index(), 1, self.length)], NO_CAUSES, is_deep=True)
+
+    def store(self, index: Index, x: Any, causes: Causes, key: Index | None = None) -> None:
         tape = current()
         if self.promote:
             self.promote()
@@ -216,9 +238,12 @@ class TracedList:
             tape.refuse(f"puts {misfit} into one list, in a loop or by a traced index.", causes)
         for view in self.shelf.views():
             view.storage.causes |= causes
+        if isinstance(self.shelf, GroupShelf):  # whose items are copies, because of these
+            self._causes |= causes
         if held := list(mutables(x)):
             tape.aliases.link(storages(self.shelf), held, causes)
             tape.shares.append((storages(self.shelf), held, causes))
+            self._note_repeats(key or index, x)
 
     def __setitem__(self, key: Any, x: Any) -> None:
         tape = current()
@@ -231,7 +256,7 @@ class TracedList:
             return
         index = position(key, self.length)
         self._take_back()
-        self.store(index, x, causes_of(key))
+        self.store(index, x, causes_of(key), _place(key))
         if not list(mutables(x)):
             for storage in storages(self.shelf):
                 tape.wrote(storage)
@@ -239,16 +264,36 @@ class TracedList:
     def _take_back(self) -> None:
         """Before an item is replaced, give each that was handed out numbers of its own."""
         tape = current()
-        for x in self.lent:
-            owner = x.view_ if type(x) is TracedArray else x
-            if (home := owner.region.home()).open:
-                pattern = describe(x)
-                with tape.at(home):
-                    shelf = allocate(pattern)
-                    shelf.put((), x)
-                    vars(x).update(vars(shelf.get((), x.causes)))
-                tape.aliases.link(storages(shelf), storages(self.shelf), x.causes | tape.causes())
+
+        def home(x: Any) -> Region:
+            return (x.view_ if type(x) is TracedArray else x).region.home()
+
+        def copy_out(region: Region) -> None:
+            for x in [x for x in self.lent if home(x) is region]:
+                shelf = allocate(describe(x))
+                shelf.put((), x)
+                vars(x).update(vars(shelf.get((), x.causes)))
+                tape.aliases.link(storages(shelf), storages(self.shelf), self.causes | causes)
+            self.lent = [x for x in self.lent if home(x) is not region]
+
+        causes = tape.causes()
+        for region in tape.region.stack():
+            if any(home(x) is region for x in self.lent):
+                tape.ahead(region, partial(copy_out, region))
         self.lent.clear()
+
+    def _note_repeats(self, key: Any, x: Any) -> None:
+        """Note where a row now stands twice, so that no change to one misses the other."""
+        tape, place = current(), next((k for k, held in self.places.items() if id(x) in held), None)
+        if not isinstance(x, (list, np.ndarray)):
+            return
+        in_loop = _recurs(x, tape.region.stack()[self.region.home().depth + 1 :])
+        for memory in storages(self.shelf):
+            tape.repeats.pop((id(memory), self.at, key), None)  # as the second half of a swap does
+            if in_loop or place not in (None, key):
+                where = id(memory), self.at, None if in_loop else place
+                tape.repeats[where] = memory, self.causes | tape.causes()
+        self.places[key] = {id(x): x}
 
     def append(self, x: Any) -> None:
         tape = current()
@@ -277,7 +322,7 @@ class TracedList:
         x = self[i]
         self._take_back()
         if type(i) is not int or i != -1:
-            current().call(list_methods.close_gap, self, i)
+            self._shift(list_methods.close_gap, i)
         current().touch(Attribute(self, "length"))
         self.length -= 1
         return x
@@ -285,7 +330,13 @@ class TracedList:
     __delitem__ = pop
 
     def insert(self, i: Any, x: Any) -> None:
-        current().call(list_methods.insert, self, i, x)
+        self._shift(list_methods.insert, i, x)
+
+    def _shift(self, function: Callable[..., None], *args: Any) -> None:
+        """Move items along. Each stands twice only for a moment."""
+        tape, repeats = current(), dict(current().repeats)
+        tape.call(function, self, *args)
+        tape.repeats = {(*key[:2], None): entry for key, entry in repeats.items()}
 
     def remove(self, x: Any) -> None:
         current().call(list_methods.remove, self, x)
@@ -335,6 +386,22 @@ class TracedList:
 
     def __repr__(self) -> str:
         return "[<traced>, ...]"
+
+
+def _recurs(x: Any, regions: Sequence[Region]) -> bool:
+    """Say whether two passes of the innermost loop may come upon the same array or list."""
+    loop = next((region for region in regions[::-1] if region.index), None)
+    at = x.view_.origin if type(x) is TracedArray else x.at if type(x) is TracedList else ()
+    if loop is None or any(var is loop.index for index in at for var, _ in index.terms):
+        return False
+    own = next(mutables(x), x)
+    born = own.region.home() if isinstance(own, Storage) else current().birth(own)
+    return born.depth < loop.depth
+
+
+def _place(key: Any) -> Index:
+    """Return an index as it was written. Unlike a checked one, that is the same each time."""
+    return index_of(key if type(key) is Traced else key.__index__())
 
 
 def _item_patterns(items: Any) -> list[Pattern]:

@@ -23,7 +23,8 @@ from engine.op import Op
 
 Extent = int | Traced  # a length may depend on a loop's index, as that of x[:i] does
 Shape = tuple[Any, ...]
-COPY = "copy"  # why a Storage is frozen, if it only stands in for a copy that was not made
+# Why a Storage is frozen, if it only stands in for a copy that was not made.
+COPY = "stores into an array that jit reads from a copy. Work on a .copy() of your own."
 _DROPS = "stores a Value in an array of integers, which drops its gradient. Use an array of floats."
 
 
@@ -106,7 +107,7 @@ class Storage:
         tape, old = current(), self.kind
         if self.before_change:
             self.before_change()
-        if self.frozen is COPY:
+        if self.frozen is COPY and not tape.lessons.copies:
             tape.lessons.copies = True
             tape.restart(tape.root)
         if self.frozen:

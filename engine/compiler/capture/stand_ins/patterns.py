@@ -6,6 +6,7 @@ After `y = (1.0, "a") if c else (x, "a")`, y fits Group(tuple, [Numbers(float), 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import reduce
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 
 from engine.arrays.storage import Parameter
 from engine.compiler.capture.guards.origins import is_library
-from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
+from engine.compiler.capture.signature import is_extended
+from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.scalars import Operators, Traced, kind_of
-from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.stand_ins.stacking import as_view, is_number
 from engine.compiler.capture.tape.kinds import OUTSIDE, Causes, Kind, joined
 from engine.compiler.capture.tape.places import is_same
 from engine.compiler.capture.tape.tape import current
@@ -26,6 +28,7 @@ from engine.value import Value
 from engine.watching.likeness import ABSENT
 
 SHORT = 8  # a shorter list or loop is spelled out
+MOST_OPTIONS = 32  # of a OneOf, each of which may get a branch
 _DEEPEST = 12
 
 
@@ -71,7 +74,17 @@ class Optional:
     item: Pattern
 
 
-Pattern = Same | Numbers | Group | Row | Optional
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """One of some strings, members of an Enum, functions or models, which are never copied."""
+
+    options: tuple[Any, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OneOf) and is_same(self.options, other.options)
+
+
+Pattern = Same | Numbers | Group | Row | Optional | OneOf
 
 
 class Maybe:
@@ -95,7 +108,7 @@ class Misfit(Exception):
 def parts(x: Any) -> tuple[Container, Any] | None:
     """Open a container, or an object of a user's class."""
     kind = type(x)
-    if isinstance(x, Operators) or hasattr(kind, "as_view"):
+    if isinstance(x, (Operators, Enum)) or hasattr(kind, "as_view") or is_extended(x):
         return None
     if (found := opened(x)) is not None:
         return found
@@ -132,11 +145,15 @@ def describe(x: Any, rows: bool = False) -> Pattern:
         return Row(x.length, x.pattern())
     if kind is TracedArray or issubclass(kind, np.ndarray):
         with current().builder.into([]):
-            view = view_of(x)
+            view = as_view(x, current().externals)
         if Traced in map(type, view.shape):
             raise Misfit("an array whose length changes")
         held = view.storage.kind
         return Numbers(held._replace(weak=held.weak and held.is_value), view.shape)
+    if hasattr(kind, "as_pattern"):
+        return x.as_pattern()  # type: ignore[no-any-return]
+    if _is_option(x):
+        return OneOf((x,))
     if (found := parts(x)) is None:
         return Same(x)
     container, items = found
@@ -148,6 +165,14 @@ def describe(x: Any, rows: bool = False) -> Pattern:
         except Misfit:
             pass
     return Group(container, tuple(describe(item, True) if rows else Same(item) for item in items))
+
+
+def _is_option(x: Any) -> bool:
+    if type(x) in (str, np.str_):
+        return "<traced" not in x
+    if type(x).__module__.startswith("engine.compiler.capture"):
+        return False
+    return isinstance(x, Enum) or (callable(x) and (current().is_outside(x) or not parts(x)))
 
 
 def join(first: Pattern, second: Pattern, depth: int = 0) -> Pattern:
@@ -171,6 +196,9 @@ def join(first: Pattern, second: Pattern, depth: int = 0) -> Pattern:
     match a, b:
         case Numbers(kind, shape), Numbers(other, same) if shape == same:
             return Numbers(joined(kind, other), shape)
+        case OneOf(options), OneOf(more) if max(len(options), len(more)) <= MOST_OPTIONS:
+            new = [x for x in more if not any(is_same(x, known) for known in options)]
+            return OneOf((*options, *new))
         case Row(length, item), Row(same, more) if length == same:
             return Row(length, join(item, more, depth + 1))
         case Row(length, item), Group(Container(kind), items) if (kind, len(items)) == (
@@ -212,6 +240,8 @@ def settled(pattern: Pattern) -> Pattern:
             return Group(container, tuple(map(settled, items)))
         case Optional(missing, item):
             return Optional(missing, settled(item))
+        case OneOf(options) if not all(map(_lasts, options)):
+            raise Misfit("a function that was made there")
     return pattern
 
 
@@ -220,6 +250,8 @@ def _lasts(x: Any) -> bool:
     tape = current()
     if type(x) is tuple:
         return all(map(_lasts, x))
+    if hasattr(type(x), "as_pattern"):
+        return _lasts(x.code)
     if type(x) is Maybe:
         return _lasts(x.present) and _lasts(x.value)
     x = x.array if type(x) is Selection else x
@@ -239,4 +271,8 @@ def _named(pattern: Pattern) -> str:
             return f"a {container.kind.__name__} of {len(items)}"
         case Optional(_, item):
             return _named(item)
+        case OneOf(options):
+            return f"{options[0]!r:.40}"
+        case Same(Unusable()):
+            return "something unlike it"
     return f"{pattern.thing!r:.40}"

@@ -44,18 +44,20 @@ _ON_MASKS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM
 _DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
 
 _FEW_PASSES = 1000
-_BRANCHES = (
-    "branches on a traced value where jit cannot rewrite the code: in a library, a generator, or a "
-    "function whose source is not to be had. Put the function in a file or a notebook's cell, or "
-    "write where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
+BRANCHES = (
+    "branches on a traced value where jit cannot rewrite the code: in a library, a generator, a "
+    "dict or set comprehension, an expression with `:=`, or a function whose source is not to be "
+    "had. Write plain `for` and `if` statements, in a file or a notebook's cell; or write "
+    "where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
 )
-_FLOAT = (
+FLOAT = (
     "needs the plain number of a traced value, in a library or in a function whose source is not "
     "to be had. Use NumPy's or the engine's function there, such as np.exp(x) for math.exp(x)."
 )
 _COUNTS = (
     "uses a traced number as a size or as an index that jit cannot follow, and compiled code needs "
-    "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function."
+    "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function. "
+    "For x[mask], write np.where(mask, x, np.nan), and np.nanmedian or its kin."
 )
 _LOOKS_UP = (
     "puts a traced number into a dict or set, or looks it up there. "
@@ -281,10 +283,10 @@ class Operators(Arithmetic):
 
     def __bool__(self) -> bool:
         is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("engine.arrays")
-        self._refuse(_COUNTS if is_ours else _BRANCHES)
+        self._refuse(_COUNTS if is_ours else BRANCHES)
 
     def __float__(self) -> float:
-        self._refuse(_FLOAT)
+        self._refuse(FLOAT)
 
     def __index__(self) -> int:
         self._refuse(_COUNTS)
@@ -303,7 +305,7 @@ class Operators(Arithmetic):
         return format(self)
 
     def __reduce__(self) -> NoReturn:
-        self._refuse(_FLOAT)
+        self._refuse(FLOAT)
 
 
 class Traced(Operators):

@@ -42,6 +42,7 @@ class Shelf:
 
     has_twins = False  # whether one object may stand at two positions
     is_mixed = False  # whether its numbers were of several types
+    is_passed = False  # whether it holds arguments, whose identity a call does not pass on
 
     def __init__(self, thing: Any = None) -> None:
         self.thing = thing
@@ -103,7 +104,7 @@ class GroupShelf(Shelf):
         tape = current()
         made = tape.born(self.container.fill([shelf.get(at, causes) for shelf in self.items]))
         if at and not isinstance(made, tuple):
-            tape.aliases.link([made], [self, *storages(self)], causes | tape.causes())
+            tape.aliases.link([made], [self, *storages(self)], causes or tape.causes())
         return made
 
     def put(self, at: At, x: Any) -> None:

@@ -16,7 +16,7 @@ from engine.arrays.storage import Parameter, Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import Externals
-from engine.compiler.capture.stand_ins.memory import Flat, Storage, View, alike
+from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
 from engine.compiler.capture.stand_ins.scalars import Traced, kind_of
 from engine.compiler.capture.tape.kinds import joined
 from engine.compiler.capture.tape.tape import current
@@ -160,6 +160,6 @@ def _shifts(views: Sequence[View], shape: tuple[int, ...], externals: Externals)
 
 def read_only(view: View) -> View:
     """Return a View of a table, such that no store into the table can go unnoticed."""
-    if not view.storage.frozen:
+    if view.storage.frozen in ("", COPY):
         view.storage.frozen = _SHARED
     return view

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
 from functools import partial
 from itertools import chain
 from types import MethodType, NoneType
@@ -43,7 +44,7 @@ _PYTHON = {float, int, bool}
 def _shelve(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> Shelf:
     """Return a Shelf to read `items` from, which lie in C order along `shape`."""
     shelf, kinds = _shelf_for(items, shape, externals), set(map(type, items))
-    shelf.is_mixed = len(kinds) > 1
+    shelf.is_mixed, shelf.is_passed = len(kinds) > 1, id(items[0]) in current().passed
     shelf.has_twins = kinds <= _PYTHON or len(set(map(id, items))) < len(items)
     if shelf.is_mixed and any(type(x) is np.float32 or _is_huge(x) for x in items):
         raise Misfit("numbers that no one type holds")
@@ -67,7 +68,7 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
             weak=view.storage.kind.weak or kinds <= _PYTHON
         )
         return NumberShelf(view)
-    if kinds <= {str, np.str_}:
+    if kinds <= {str, np.str_} or (len(kinds) == 1 and isinstance(first, Enum)):
         codes = {option: code for code, option in enumerate(dict.fromkeys(items))}
         return LabelShelf(list(codes), _shelve([codes[x] for x in items], shape, externals))
     if NoneType in kinds:

@@ -28,7 +28,7 @@ from engine.compiler.capture.stand_ins.stacking import as_view, is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, Causes, Kind
 from engine.compiler.capture.tape.places import Contents, Place
 from engine.compiler.capture.tape.tape import IN_PLACE, current
-from engine.compiler.ir.form import F64, Index
+from engine.compiler.ir.form import F64
 from engine.watching.likeness import ABSENT
 
 _TAKEN = Unusable(
@@ -75,7 +75,7 @@ def _hand_over(real: list[Any], traced: TracedList, causes: Causes, met: set[int
     for k, item in enumerate(real if not all(map(is_number, set(map(type, real)))) else ()):
         own = isinstance(traced.shelf, RowShelf) and type(item) is list and tape.is_local(item)
         if own and tape.see(item) is item and tape.birth(item) is tape.region:
-            _hand_over(item, traced.shelf.get((*traced.at, Index.of(k)), causes), causes, met)
+            _hand_over(item, traced.item(k), causes, met)
         else:
             tape.aliases.link(list(mutables(traced)), list(mutables(item)), causes)
     tape.touch(Contents(real))

@@ -18,6 +18,7 @@ from engine.compiler.capture.stand_ins.memory import (
     Storage,
     View,
     alike,
+    most,
     nest,
 )
 from engine.compiler.capture.stand_ins.scalars import (
@@ -28,10 +29,13 @@ from engine.compiler.capture.stand_ins.scalars import (
     kind_of,
     operate,
 )
-from engine.compiler.capture.tape.kinds import Kind, promoted
+from engine.compiler.capture.tape.kinds import DATA, Kind, promoted
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, F64, INT, Index
 from engine.op import Op
+from engine.tracing import TraceError
+
+_UNEQUAL = "combines arrays whose lengths may differ."
 
 
 def element_kind(view: View) -> Kind:
@@ -58,8 +62,12 @@ def common_shape(*shapes: Shape) -> Shape:
             if _is_one(common[axis]):
                 common[axis] = n
             elif not _is_one(n) and not alike((n,), (common[axis],)):
-                if causes := causes_of(n, common[axis]):
-                    current().refuse("combines arrays whose lengths may differ.", causes)
+                causes, known = causes_of(n, common[axis]), common[axis]
+                if DATA in causes and type(n) is type(known) and most(n) == most(known):
+                    current().check(atom_of(n == known, BOOL), TraceError, _UNEQUAL)
+                    continue
+                if causes:
+                    current().refuse(_UNEQUAL, causes)
                 listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
                 raise ValueError(f"operands could not be broadcast together with shapes {listed}")
     return tuple(common)
@@ -67,7 +75,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def broadcast(view: View, shape: Shape) -> View:
     extra, still = len(shape) - len(view.shape), [0] * len(view.origin)
-    if extra < 0 or not alike(common_shape(view.shape, shape), shape):
+    if extra < 0 or not alike(common_shape(shape, view.shape), shape):
         raise ValueError(f"could not broadcast an array of shape {view.shape} into {tuple(shape)}")
     own = [still if _is_one(n) else s for n, s in zip(view.shape, view.steps, strict=True)]
     return View(view.memory, shape, view.origin, [still] * extra + own, view.causes)

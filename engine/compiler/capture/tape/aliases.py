@@ -6,7 +6,9 @@ The others are then stale, and using a stale one is refused.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product, takewhile
 from typing import Any
 
 from engine.compiler.capture.tape.kinds import Causes
@@ -25,6 +27,7 @@ class Aliases:
         self.used: dict[int, int] = {}  # when last
         self.written: dict[int, int] = {}
         self._log: list[tuple[int, dict[int, Any], int, Any]] = []
+        self._things: dict[int, Any] = {}  # that have been stale
         self._time = 0
 
     def _set(self, table: dict[int, Any], thing: Any, entry: Any) -> None:
@@ -64,7 +67,9 @@ class Aliases:
 
     def link(self, copies: Iterable[Any], sources: Iterable[Any], causes: Causes) -> None:
         """Note that each of `copies` may really be any of `sources`."""
-        self._pair(copies, list(self.of(sources).values()), causes)
+        sources = list(sources)
+        self.used.update(dict.fromkeys(map(id, sources), self._time))
+        self.pair(copies, list(self.of(sources).values()), causes)
 
     def merge(self, copies: Parts, ways: Iterable[Parts], causes: Causes) -> None:
         """Link each copy to its source on each way. Two copies are linked only if they may be one
@@ -77,10 +82,44 @@ class Aliases:
                 pairs += [(own, list(taken[key])) for key in self.of(part) if key in taken]
                 for x in part:
                     taken.setdefault(id(x), []).extend(own)
+                    self.used[id(x)] = self._time
         for own, others in pairs:
-            self._pair(own, [x for x in others if all(x is not y for y in own)], causes)
+            self.pair(own, [x for x in others if all(x is not y for y in own)], causes)
 
-    def _pair(self, copies: Iterable[Any], others: Sequence[Any], causes: Causes) -> None:
+    def after_passes(
+        self, heads: Parts, lasts: Parts
+    ) -> tuple[list[dict[int, Any]], list[set[int]]]:
+        """Say what each part that a loop carries may be, after any number of passes.
+
+        A pass begins with the copies `heads` and ends with `lasts`. Return for each part the other
+        things, and the earlier parts, that it may be.
+        """
+        ours = {id(x): k for k, part in enumerate(heads) for x in part}
+        reached = [self.of(part) for part in lasts]
+        takers, enders = defaultdict(set), defaultdict(set)  # of each head, and of each thing
+        for k, part in enumerate(lasts):
+            for key in reached[k].keys() & ours.keys():
+                takers[ours[key]].add(k)
+            for x in part:
+                enders[id(x)].add(k)
+        others = [{key: x for key, x in found.items() if key not in ours} for found in reached]
+        pending = list(takers)
+        while pending:
+            for k in takers[j := pending.pop()]:
+                if others[j].keys() - others[k].keys():
+                    others[k] |= others[j]
+                    pending.append(k)
+        twins: list[set[int]] = [set() for _ in lasts]
+        pairs = [(j, k) for k, found in enumerate(reached) for key in found for j in enders[key]]
+        while pairs:
+            j, k = sorted(pairs.pop())
+            if j != k and j not in twins[k]:
+                twins[k].add(j)
+                pairs += product(takers[j], takers[k])
+        return others, twins
+
+    def pair(self, copies: Iterable[Any], others: Sequence[Any], causes: Causes) -> None:
+        """Link each of `copies` to just these `others`."""
         for copy in copies if others else ():
             for thing, more in ((copy, others), *((other, [copy]) for other in others)):
                 self._set(self.links, thing, self.of([thing]) | {id(x): x for x in more})
@@ -103,8 +142,15 @@ class Aliases:
         others = [x for x in self.of([thing]).values() if x is not thing]
         for other in others:
             self._set(self.stale, other, True)
+            self._things[id(other)] = other
         self.written[id(thing)] = self._time
         return others
+
+    def spoiled(self, mark: int) -> list[Any]:
+        """List what has been used since `mark`, and has gone stale."""
+        recent = takewhile(lambda entry: entry[0] >= mark, reversed(self._log))
+        keys = dict.fromkeys(key for _, table, key, _ in recent if table is self.stale)
+        return [self._things[k] for k in keys if self.stale.get(k) and self.used.get(k, -1) >= mark]
 
     def was_used(self, thing: Any, mark: int) -> bool:
         return self.used.get(id(thing), -1) >= mark

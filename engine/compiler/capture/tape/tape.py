@@ -33,7 +33,12 @@ ESCAPED = (
 )
 _ALIASED = (
     "changes an array or a container in place, or uses one after such a change, where a traced "
-    "branch or loop decides whether two names mean the same one. Work on a .copy()."
+    "branch or loop decides whether two names mean the same one. Work on a .copy(), or make the "
+    "change inside the branch that picks it."
+)
+_OUTLIVES = (
+    "stores a Value into an array or a list that is older than the derivative being taken. Make "
+    "that inside the differentiated function, or store floats(x) to keep only the number."
 )
 IN_PLACE = (
     "changes an argument in place, which the compiled code would not repeat. "
@@ -82,13 +87,17 @@ class Tape(tracing.Recorder):
         self.spent: dict[int, tuple[Any, Causes]] = {}  # iterators that were drained too far
         self.origins: dict[int, Any] = {}  # of the stand-ins that lists have handed out
         self.consulted: set[object] = set()  # attributes that were read before any assignment
-        self.passed: dict[int, Any] = {}  # the containers among the arguments
+        self.passed: dict[int, Any] = {}  # the containers, arrays and Values among the arguments
         self.homes: dict[Hashable, tuple[Buffer, Any, Place]] = {}  # cells, and what each holds
         self.shares: list[tuple[list[Any], list[Any], Causes]] = []  # what was put into lists
+        self.repeats: dict[
+            tuple[Any, ...], tuple[Any, Causes]
+        ] = {}  # lists that hold one item twice
         self.handlers: list[tuple[Callable[[], Any], str]] = []  # what each `try` catches
         self.formatted: list[tuple[Any, str]] = []  # the numbers that were put into text
         self.sightings: Counter[int] = Counter()  # of each list from outside, other than to append
         self.notes: dict[Hashable, str] = {}
+        self._unsettled = ""  # the line of a store out of a derivative, which asked to begin again
         self._births: dict[int, tuple[Region, Any]] = {}
 
     def each(self, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -158,6 +167,9 @@ class Tape(tracing.Recorder):
             else:
                 self.join(region)
                 return result
+        if self._unsettled:
+            self.refused = TraceError(f"{self._unsettled} {_OUTLIVES}")
+            raise self.refused
         raise tracing.refusal("changes things in a branch or a loop that jit cannot keep track of.")
 
     def restart(self, region: Region, fix: Callable[[], None] | None = None) -> NoReturn:
@@ -168,7 +180,8 @@ class Tape(tracing.Recorder):
         """Run `fix` in the region `birth`, and trace again whatever has been opened since."""
         if birth is self.region:
             return fix()
-        inner = self.region.stack()[birth.depth + 1]
+        inner, *rest = self.region.stack()[birth.depth + 1 :]
+        self._unsettled = tracing.users_line() if any(r.fence for r in (inner, *rest)) else ""
         if inner.causes or inner.index or inner.fence:  # `birth` is itself the attempt
             with self.at(birth):
                 fix()
@@ -234,13 +247,20 @@ class Tape(tracing.Recorder):
 
     def wrote(self, thing: Any) -> None:
         self.used(thing)
+        for memory, causes in self.repeats.values():
+            if memory is thing:
+                self.conflict(causes)
         if not all(map(self.is_local, self.aliases.write(thing))):
             self.conflict(self.aliases.causes[id(thing)])
 
     def conflict(self, causes: Causes) -> NoReturn:
-        is_new = causes - {DATA} - self.lessons.concrete.keys()
-        is_sure = DATA in self.causes() or not is_new  # or else unrolling may yet tell them apart
-        self.refuse(_ALIASED, causes if is_sure else causes - {DATA})
+        """Unrolling may yet tell two things apart. The outermost loops are the last to go."""
+        new = causes - {DATA} - self.lessons.concrete.keys()
+        if DATA in causes and DATA in self.causes():
+            new = frozenset()
+        for region in self.region.stack():
+            new = new - region.causes or new
+        self.refuse(_ALIASED, new or causes)
 
     def reach(self, region: Region, is_value: bool) -> None:
         """Refuse a stand-in from `region`, unless the form can use it here."""
@@ -254,6 +274,11 @@ class Tape(tracing.Recorder):
         """Return what decides whether the current region runs, given that `since` does."""
         regions = self.region.stack()[since.depth + 1 if since else 0 :]
         return frozenset().union(*(region.causes for region in regions))
+
+    def loops_since(self, thing: Any) -> Causes:
+        """Return the causes of the loops that have begun since a thing was made."""
+        regions = self.region.stack()[self.birth(thing).depth + 1 :]
+        return frozenset().union(*(region.causes for region in regions if region.index))
 
     def refuse(self, problem: str, causes: Causes) -> NoReturn:
         """Trace again without the `causes` of a problem or, where data is one, raise TraceError."""
