@@ -284,7 +284,8 @@ class Kept:
                 if changes_it or (aliases.was_written(b, mark) and aliases.was_used(a, mark)):
                     tape.conflict(self.causes)
         for memory, causes in tape.repeats.values():
-            if is_older(memory) and aliases.was_written(memory, mark):
+            heirs = [x for k, own in enumerate(copies) if id(memory) in others[k] for x in own]
+            if any(aliases.was_changed(x, mark) for x in [memory] * is_older(memory) + heirs):
                 tape.conflict(causes)
         for _, held, causes in tape.shares[shares:]:
             if any((is_older(x) or id(x) in ours) and aliases.was_changed(x, mark) for x in held):

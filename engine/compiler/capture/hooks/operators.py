@@ -28,8 +28,10 @@ from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike
 from engine.compiler.capture.stand_ins.patterns import Maybe, parts
 from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of
+from engine.compiler.capture.stand_ins.shelves import mutables
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
+from engine.compiler.capture.tape.kinds import NO_CAUSES
 from engine.compiler.capture.tape.tape import IN_PLACE, active, current
 from engine.compiler.ir.form import BOOL
 from engine.tracing import TraceError
@@ -118,9 +120,13 @@ def _is(x: Any, y: Any) -> Any:
     for a, b in ((x, y), (y, x)):
         need_the_very(a)
         is_picked = type(a) in (Pick, Label)
-        if is_picked or id(b) in tape.aliases.links.get(id(a), ()):
+        own, other = (z if is_picked else next(mutables(z), z) for z in (a, b))
+        # What a loop carries may be anything of its class in a later pass.
+        is_carried = tape.aliases.causes.get(id(own), NO_CAUSES) & tape.causes()
+        may_be = id(other) in tape.aliases.of([own]) or (is_carried and a.__class__ is b.__class__)
+        if is_picked or (may_be and own is not other):
             problem = "asks whether two things are one, which depends on a traced branch or loop."
-            tape.refuse(problem, a.causes if is_picked else tape.aliases.causes[id(a)])
+            tape.refuse(problem, a.causes if is_picked else tape.aliases.causes[id(own)])
     return _tell_apart(x, y, False)
 
 

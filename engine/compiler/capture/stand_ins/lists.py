@@ -18,6 +18,7 @@ from engine.compiler.capture.stand_ins.memory import Storage, View, alike, index
 from engine.compiler.capture.stand_ins.patterns import (
     SHORT,
     Group,
+    Maybe,
     Misfit,
     Numbers,
     OneOf,
@@ -26,6 +27,7 @@ from engine.compiler.capture.stand_ins.patterns import (
     Row,
     describe,
     join,
+    parts,
 )
 from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, kind_of
 from engine.compiler.capture.stand_ins.shelves import (
@@ -178,8 +180,8 @@ class TracedList:
         if type(self.shelf) is not Shelf:
             causes |= self._causes if self.at else NO_CAUSES
             current().origins[id(x)] = Origin(x, self.shelf, (*self.at, index), causes)
+        self.lent += _borrowed(x) if self.shelf.views() else ()
         if type(x) in (TracedArray, TracedList):
-            self.lent.append(x)
             self.places.setdefault(key or index, {})[id(x)] = x
         return x
 
@@ -386,6 +388,16 @@ class TracedList:
 
     def __repr__(self) -> str:
         return "[<traced>, ...]"
+
+
+def _borrowed(x: Any) -> list[Any]:
+    """List the arrays and lists in an item, which are views of its Shelf."""
+    if type(x) in (TracedArray, TracedList):
+        return [x]
+    if type(x) is Maybe:
+        return _borrowed(x.value)
+    found = None if current().is_outside(x) else parts(x)
+    return [view for item in found[1] for view in _borrowed(item)] if found else []
 
 
 def _recurs(x: Any, regions: Sequence[Region]) -> bool:

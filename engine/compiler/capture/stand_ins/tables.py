@@ -102,9 +102,7 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
 def _linked(view: View, sources: list[Any]) -> View:
     """Note that a table goes stale when one of the things that it was copied from changes."""
     tape = current()
-    for source in sources:
-        if tape.is_local(source):
-            tape.aliases.link([source], [view.storage], tape.causes())
+    tape.aliases.link([view.storage], filter(tape.is_local, sources), tape.causes())
     return view
 
 

@@ -248,7 +248,7 @@ class Tape(tracing.Recorder):
     def wrote(self, thing: Any) -> None:
         self.used(thing)
         for memory, causes in self.repeats.values():
-            if memory is thing:
+            if id(memory) in self.aliases.of([thing]):
                 self.conflict(causes)
         if not all(map(self.is_local, self.aliases.write(thing))):
             self.conflict(self.aliases.causes[id(thing)])

@@ -89,6 +89,14 @@ def stores_into_an_objects_array(p):
     return bodies[2].x[0]
 
 
+def rotates_objects(p):
+    bodies, total = [Body(np.ones(2) * k * p[0]) for k in range(9)], 0
+    for t in range(9):
+        bodies[0], bodies[t] = bodies[t], bodies[0]
+        total += t * bodies[t].x[0]
+    return total
+
+
 def drains_a_generator(p):
     some, total = (x for x in SERIES if x > 0), 0
     for _ in range(9):
@@ -164,6 +172,7 @@ KEPT = [
 UNROLLED = [
     moves_objects, changes_picked_dicts, passes_a_name_along, replaces_a_row_that_has_a_name,
     repeats_a_row, resamples, stores_into_an_objects_array, drains_a_generator, copies_deeply,
+    rotates_objects,
 ]  # fmt: skip
 
 
