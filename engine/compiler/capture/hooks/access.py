@@ -137,8 +137,8 @@ def attribute(owner: Any, name: str) -> Any:
         need_the_very(owner)
     if kind is Label:
         if all(type(x) in (str, np.str_) for x in owner.options):
-            getattr("", name)
-            return lambda *args: owner.mapped(lambda option: getattr(option, name)(*args))
+            method = getattr(str, name)
+            return lambda *args: owner.mapped(lambda option: method(option, *args))
         return switch(owner, lambda option: attribute(option, name))
     if kind not in SIMPLE and kind is not Pick and (tape := active()):
         tape.consult(Attribute(owner, name))

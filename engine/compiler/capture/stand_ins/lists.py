@@ -197,26 +197,16 @@ class TracedList:
         start, step, length = span(key, self.length)
         if type(length) is int and length < SHORT:
             return current().born([self._lend(start + k * step, NO_CAUSES) for k in range(length)])
-        return self._copied([(self, start, step, length)], causes_of(key.start, key.stop))
+        out = self._copied(start, step, length, causes_of(key.start, key.stop) | self._causes)
+        if not (isinstance(self.shelf, NumberShelf) and self.shelf.shape is None):  # it is shallow
+            current().aliases.link(storages(out.shelf), storages(self.shelf), out.causes)
+        return out
 
-    def _copied(
-        self,
-        stretches: Sequence[tuple[Any, Index, int, Any]],
-        causes: Causes,
-        is_deep: bool = False,
-    ) -> Any:
-        """Return a new list of stretches of others."""
-        tape, total = current(), sum(length for *_, length in stretches)
-        pattern = self.pattern()
-        out = TracedList(allocate(pattern, (most(total),)), (), total, causes | self._causes)
-        done = Index()
-        for source, start, step, length in stretches:
-            with nest((length,)) as (k,):
-                item = source.shelf.get((*source.at, start + k * step), source.causes)
-                out.shelf.put((done + k,), item)
-            done += index_of(length)
-            if not (is_deep or (isinstance(pattern, Numbers) and pattern.shape is None)):
-                tape.aliases.link(storages(out.shelf), storages(source.shelf), out.causes)
+    def _copied(self, start: Index, step: int, length: Any, causes: Causes) -> TracedList:
+        """Return a new list with copies of some items."""
+        out = TracedList(allocate(self.pattern(), (most(length),)), (), length, causes)
+        with nest((length,)) as (k,):
+            out.shelf.put((k,), self.shelf.get((*self.at, start + k * step), self.causes))
         return out
 
     def copy(self) -> Any:
@@ -227,7 +217,7 @@ class TracedList:
     def __deepcopy__(self, memo: Any) -> Any:
         if not _numbers(self.shelf):
             return [deepcopy(x, memo) for x in self]
-        return self._copied([(self, Index(), 1, self.length)], NO_CAUSES, is_deep=True)
+        return self._copied(Index(), 1, self.length, self._causes)
 
     def store(self, index: Index, x: Any, causes: Causes, key: Index | None = None) -> None:
         tape = current()

@@ -69,10 +69,11 @@ def _is_state(real: list[Any]) -> bool:
 
 def _hand_over(real: list[Any], traced: TracedList, causes: Causes, met: set[int]) -> None:
     tape = current()
-    if id(real) in met:
-        tape.refuse("stores into a list that holds the same list twice.", causes)
-    met.add(id(real))
     for k, item in enumerate(real if not all(map(is_number, set(map(type, real)))) else ()):
+        if id(item) in met and any(True for _ in mutables(item)):
+            for memory in mutables(traced):
+                tape.repeats[id(memory), (), None] = memory, causes
+        met.add(id(item))
         own = isinstance(traced.shelf, RowShelf) and type(item) is list and tape.is_local(item)
         if own and tape.see(item) is item and tape.birth(item) is tape.region:
             _hand_over(item, traced.item(k), causes, met)

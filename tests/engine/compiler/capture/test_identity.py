@@ -74,6 +74,14 @@ def repeats_a_row(p):
     return table[1][0]
 
 
+def multiplies_a_row(p):
+    lists, arrays = [[0.0] * 3] * 9, [np.zeros(3)] * 9
+    for i in range(9):
+        lists[i][0] += p[0]
+        arrays[i][0] += p[1]
+    return lists[1][0] * arrays[2][0]
+
+
 def resamples(p):
     swarm = [np.ones(2) * k * p[0] for k in range(9)]
     swarm = [swarm[k * k % 9] for k in range(9)]
@@ -172,7 +180,7 @@ KEPT = [
 UNROLLED = [
     moves_objects, changes_picked_dicts, passes_a_name_along, replaces_a_row_that_has_a_name,
     repeats_a_row, resamples, stores_into_an_objects_array, drains_a_generator, copies_deeply,
-    rotates_objects,
+    rotates_objects, multiplies_a_row,
 ]  # fmt: skip
 
 
