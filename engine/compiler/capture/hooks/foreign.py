@@ -97,7 +97,7 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
         if is_ours:
             return fresh(function(*args, **kwargs))
         return fresh(_watched(tape, function, owner, args, kwargs))
-    except (TypeError, AttributeError, ValueError, IndexError) as error:
+    except (TypeError, AttributeError, ValueError, IndexError, NotImplementedError) as error:
         if tape.again:  # NumPy puts errors of its own in place of others
             raise tape.again from None
         is_opaque = is_traced and "." in _name(function) and not (is_ours or is_users(function))
@@ -107,6 +107,7 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
             raise tape.refused from None
         is_sourceless = type(function) is FunctionType and is_users(function)
         is_about_types = isinstance(error, (TypeError, AttributeError))
+        is_about_types |= is_opaque and "object" in str(error)  # as the dtype of an array
         if not (is_traced and is_about_types) or tape.refused or is_ours or is_sourceless:
             raise
         problem = f"calls {_name(function)}, which cannot take traced values: {error}"
@@ -143,7 +144,7 @@ def _call_numpy(
         args = (writable(tape, args[0], *args[1:]), *args[1:])
     if (out := kwargs.get("out")) is not None:
         kwargs["out"] = writable(tape, out[0] if type(out) is tuple else out, *args)
-    if not is_traced and not holds_stand_ins((args[:1], kwargs)):
+    if not is_traced and not holds_stand_ins((args, kwargs), depth=8):
         return function(*args, **kwargs)
     args = [tape.call(list, x) if type(x) in (Cursor, TracedRange) else x for x in args]
     if isinstance(function, _DISPATCHER):

@@ -31,7 +31,7 @@ from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of
 from engine.compiler.capture.stand_ins.shelves import mutables
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
-from engine.compiler.capture.tape.kinds import NO_CAUSES
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES
 from engine.compiler.capture.tape.tape import IN_PLACE, active, current
 from engine.compiler.ir.form import BOOL
 from engine.tracing import TraceError
@@ -41,6 +41,10 @@ _NUMBERS = frozenset({float, int, bool, Traced})
 _TWINS = (
     "asks with `is` whether an argument is something that holds the same numbers, and compiled "
     "code is given only the numbers. Compare indices, or pass None or a flag for that case."
+)
+_MISSING = (
+    "computes with a Series or a DataFrame that has missing values, which pandas would skip and "
+    "compiled code would not. Use its .dropna() or .fillna(...) outside the function."
 )
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -77,13 +81,24 @@ def binary(name: str, x: Any, y: Any) -> Any:
         return tape.call(_FUNCTIONS[name], x, y)
     if plain == "pow" and type(x) is np.ndarray and isinstance(y, Operators):
         x = tape.array(x)  # or NumPy 2.0 would ask the exponent for an integer
-    x, y = _lifted(x), _lifted(y)
+    x, y = _for_pandas(_lifted(x), y), _for_pandas(_lifted(y), x)
     return see(fresh(_FUNCTIONS[name](x, y)))
 
 
 def _lifted(x: Any) -> Any:
     is_objects = issubclass(type(x), np.ndarray) and x.dtype == object and x.size
     return current().array(x) if is_objects and holds_stand_ins(x.flat[0], 0) else x
+
+
+def _for_pandas(x: Any, other: Any) -> Any:
+    """A Series or a DataFrame cannot hold a traced array, so it gets a stand-in for each entry."""
+    if not (hasattr(type(other), "iloc") and isinstance(x, Operators)):
+        return x
+    if np.any(other.isna()):
+        current().refuse(_MISSING, FROM_DATA)
+    whole = current().array(x)
+    entries = np.fromiter((whole[index] for index in np.ndindex(whole.shape)), object)
+    return entries.reshape(whole.shape) if whole.shape else np.tile(entries, other.shape)
 
 
 def compare(name: str, x: Any, y: Any) -> Any:

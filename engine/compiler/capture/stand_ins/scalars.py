@@ -211,7 +211,7 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
         return power
     problem = "raises an integer to a negative power, which gives a float. Write 2.0**n for 2**n."
     if (positive := n >= 0) is not True:
-        if DATA not in n.causes:
+        if n.causes and DATA not in n.causes:
             current().refuse(problem, n.causes)
         current().check(atom_of(positive, BOOL), TraceError, problem)
     is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53

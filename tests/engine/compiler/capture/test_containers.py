@@ -7,7 +7,7 @@ import statistics
 import numpy as np
 import pytest
 
-from engine import TraceError, Value, floats, jit, value_and_grad
+from engine import TraceError, Value, floats, grad, jit, value_and_grad
 
 RNG = np.random.default_rng(0)
 POINT, SERIES, SQUARE = RNG.uniform(0.5, 1.5, 4), RNG.normal(size=30), RNG.normal(size=(12, 12))
@@ -272,3 +272,37 @@ def test_a_long_list_can_be_joined_to_anything():
         return [*xs, "end"], [None, *xs], xs + [(1.0, 2.0)], [0.5, *xs, *xs[:2], *range(2)]  # noqa: RUF005
 
     assert jit(f)(SERIES.tolist()) == f(SERIES.tolist())
+
+
+PANDAS = {
+    "columns": lambda table, p: np.sum((table["b"] - p[0] * table.a - p[1]) ** 2),
+    "aligned by label": lambda table, p: ((table.a * p[0] - p[1] * table.b[::-1]) ** 2).sum(),
+    "matrix": lambda table, p: (np.exp(table @ p)).sum(),
+    "by column": lambda table, p: ((table * p) ** 2).sum().sum(),
+}
+
+
+@pytest.mark.parametrize("name", PANDAS)
+def test_a_captured_table_computes_as_pandas_would(name):
+    table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2, 3], "b": [2.0, 1, 0.5]})
+    slopes, p = grad(lambda p: PANDAS[name](table, p)), np.array([0.3, -0.2])
+    np.testing.assert_allclose(jit(slopes)(p), slopes(p))
+
+
+def test_a_captured_table_with_missing_values_is_refused():
+    column = pytest.importorskip("pandas").Series([1.0, None])
+    with pytest.raises(TraceError, match="dropna"):
+        jit(lambda p: (column * p).sum())(2.0)
+    column = column.dropna()
+    assert jit(lambda p: (column * p).sum())(2.0) == 2
+
+
+def test_numpy_finds_traced_numbers_in_deep_lists_and_whole_exponents():
+    assert jit(lambda v: np.max(v))([[[1.0, 2]], [[4.0, 3]]]) == 4
+    assert jit(lambda v: v ** np.arange(4))(3).tolist() == [1, 3, 9, 27]
+
+
+def test_a_function_of_scipy_that_wants_floats_is_named():
+    linalg = pytest.importorskip("scipy.linalg")
+    with pytest.raises(TraceError, match=r"scipy\.linalg\.eigh"):
+        jit(lambda a: linalg.eigh(a)[0])(np.eye(3))
