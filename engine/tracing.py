@@ -50,7 +50,7 @@ class Recorder(Protocol):
     def array(self, x: Any) -> Any:
         """Return any array or nest of lists as a stand-in array, and one number as a 0-d one."""
 
-    def zeros(self, shape: Sequence[int], dtype: Any) -> Any:
+    def zeros(self, shape: Sequence[int], dtype: Any, filled: bool = True) -> Any:
         """Return an array to store into. It widens to Values when it is given one."""
 
     def reduce(self, op: Op, x: Any, axes: Sequence[int]) -> Any:

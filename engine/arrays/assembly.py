@@ -58,7 +58,7 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
         raise ValueError(f"cannot join arrays of shapes {shapes} along axis {axis}")
     shape = list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in parts)
-    out, start = zeros(shape, *parts), 0
+    out, start = zeros(shape, *parts, filled=False), 0
     for x in parts:
         out[_within(axis, start, start := start + x.shape[axis])] = x
     return out

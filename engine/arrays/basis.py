@@ -106,11 +106,14 @@ def each(op: Op, inputs: Sequence[Any]) -> Any:
     return found.view(Array) if nodes else found.astype(float)
 
 
-def zeros(shape: Sequence[int], *likes: Any) -> Any:
-    """Return an array to store into, wide enough for the elements of `likes`."""
+def zeros(shape: Sequence[int], *likes: Any, filled: bool = True) -> Any:
+    """Return an array to store into, wide enough for the elements of `likes`.
+
+    One that is about to be overwritten whole need not be `filled`.
+    """
     if tracer := recorder():
         kinds = [x if type(x) in (int, float, bool) else numbers(x).dtype for x in likes]
-        return tracer.zeros(tuple(shape), np.result_type(*kinds))
+        return tracer.zeros(tuple(shape), np.result_type(*kinds), filled)
     dtype = np.result_type(*[array(x) for x in likes])
     if dtype.kind == "O":
         return np.full(shape, np.asarray(constant(0.0))).view(Array)

@@ -154,13 +154,14 @@ class Tracer(Tape):
     def table(self, items: Any, causes: Causes) -> TracedList:
         return tables.table(items, self.externals, causes)
 
-    def zeros(self, shape: Sequence[int], dtype: Any) -> TracedArray:
+    def zeros(self, shape: Sequence[int], dtype: Any, filled: bool = True) -> TracedArray:
         kind = (
             Kind(F64, True, known=True)
             if dtype == np.dtype(object)
             else declared(Kind(np.dtype(dtype)))
         )
-        return TracedArray(View(Storage.new(tuple(shape), kind, 0), tuple(shape)))
+        storage = Storage.new(tuple(shape), kind, 0 if filled else None)
+        return TracedArray(View(storage, tuple(shape)))
 
     def reduce(self, op: Op, x: Any, axes: Sequence[int]) -> Any:
         view = view_of(x)
