@@ -16,7 +16,7 @@ test: $(VENV)/has-test
 	"$(BIN)/pytest" -q -n auto
 
 demo: $(VENV)/has-demo
-	"$(BIN)/python" demos/digits.py
+	"$(BIN)/python" demos/digits.py --conv
 
 $(VENV)/has-%: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"

@@ -65,7 +65,12 @@ def hoist(loop: Loop) -> tuple[Block, Loop]:
     }
     needs = [found.needs() for _, found in steps]
     varying: set[Var | Buffer | Statement] = {loop.index, *(last_write.keys() - private)}
-    varying.update(it for it, found in steps if found.checks or not _safe(found, loop))
+    is_sure = loop.count.low > 0 and not loop.running
+    checked = False  # after which a `while` or LAPACK may rely on the check
+    for it, found in steps:
+        if found.checks or (checked and found.whole) or not (is_sure or _safe(found)):
+            varying.add(it)
+        checked |= found.checks
     known = -1
     while known < len(varying):
         known = len(varying)
@@ -82,10 +87,8 @@ def hoist(loop: Loop) -> tuple[Block, Loop]:
     return ahead, replace(loop, body=body)
 
 
-def _safe(found: Footprint, loop: Loop) -> bool:
+def _safe(found: Footprint) -> bool:
     """Say whether it does no harm to run something that the loop might not have run at all."""
-    if loop.count.low > 0 and not loop.running:
-        return True
     return not found.whole and all(
         length != OPEN and position.low >= 0 and position.high < length
         for buffer, touches in found.touches.items()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from math import inf
 
 from engine.compiler.ir.builder import as_sum
@@ -94,13 +95,12 @@ class Overwrites:
     def _gap(self, axes: list[tuple[Index, Index]], loop: Loop) -> float:
         """Count the most passes from one position's visit to a place until the other's."""
         inner, gaps = self._inner_vars(loop), [inf]
-        for a, b in axes:
-            if stride := b.stride(loop.index) * (-1 if loop.backwards else 1):
-                sign = 1 if stride > 0 else -1
-                ahead, behind = self._most(a * sign, inner), self._most(b * -sign, inner)
-                lead = ahead + behind
-                if not lead.terms and inner.isdisjoint(dict(ahead.terms)):
-                    gaps.append(lead.offset / abs(stride))
+        for (a, b), sign in product(axes, (1, -1)):
+            ahead = self._most(a * sign, inner)
+            pace = ahead.stride(loop.index) * (-1 if loop.backwards else 1)
+            if pace > 0 and inner.isdisjoint(dict(ahead.terms)):
+                lead = ahead + self._most(b * -sign, inner)
+                gaps.append(inf if lead.terms else lead.offset / pace)
         return min(gaps)
 
     def _most(self, position: Index, inner: set[Var]) -> Index:

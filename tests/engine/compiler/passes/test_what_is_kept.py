@@ -10,11 +10,21 @@ import pytest
 
 from engine import grad, hessian, jit, primitive
 
-N = 20
+N = 40
 
 
 def by_complex_steps(f, x):
     return np.array([f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(len(x))])
+
+
+def forwards(passes):
+    return passes
+
+
+def check_as_loops(f, x):
+    fast, direction = jit(grad(f)), np.random.default_rng(0).uniform(1, 2, len(x))
+    assert fast(x) @ direction == pytest.approx(f(x + 1e-30j * direction).imag * 1e30, rel=1e-9)
+    assert "unrolled" not in fast.explain()
 
 
 def compiled_form(fast):
@@ -25,7 +35,7 @@ def compiled_form(fast):
 def test_a_triangular_loop_may_or_may_not_overwrite_what_it_has_read(seed):
     choose = random.Random(seed)
     reach, read, written = (choose.randrange(3) for _ in range(3))
-    outer, inner = (choose.choice([iter, reversed]) for _ in range(2))
+    outer, inner = (choose.choice([forwards, reversed]) for _ in range(2))
     sign, start = choose.choice([(1, 0), (1, 0), (-1, N + 3)])
 
     def f(x):
@@ -34,18 +44,22 @@ def test_a_triangular_loop_may_or_may_not_overwrite_what_it_has_read(seed):
             total = 0.0
             for k in inner(range(i + reach)):
                 total += a[start + sign * (k + read)] ** 2 * x[k]
-            a[start + sign * (i + written)] = 0.5 + 0.03 * total
+            a[start + sign * (i + written)] = 0.5 + 0.01 * total
         return (a * a * x).sum()
 
     x = np.random.default_rng(seed).uniform(0.2, 1, N + 4)
-    np.testing.assert_allclose(jit(grad(f))(x), by_complex_steps(f, x), rtol=1e-9, atol=1e-12)
+    check_as_loops(f, x)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRADWALK_SEEDS", 12))))
 def test_a_pass_sees_what_earlier_ones_stored_near_it(seed):
     choose = random.Random(seed)
     a, b, c, d, e = (choose.randrange(4) for _ in range(5))
-    order, step, last = choose.choice([iter, reversed]), choose.choice([1, 1, 2]), choose.random()
+    order, step, last = (
+        choose.choice([forwards, reversed]),
+        choose.choice([1, 1, 2]),
+        choose.random(),
+    )
 
     def f(x):
         y = x * 1.0
@@ -57,7 +71,58 @@ def test_a_pass_sees_what_earlier_ones_stored_near_it(seed):
         return (y * y * x).sum()
 
     x = np.random.default_rng(seed).uniform(0.2, 1, N + 4)
-    np.testing.assert_allclose(jit(grad(f))(x), by_complex_steps(f, x), rtol=1e-9, atol=1e-12)
+    check_as_loops(f, x)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRADWALK_SEEDS", 16))))
+def test_a_triangular_loop_may_store_in_its_inner_loop(seed):
+    choose = random.Random(seed)
+    outer, inner = (choose.choice([forwards, reversed]) for _ in range(2))
+    rates = [(1, -1), (1, -1), (0, 1), (1, 0), (0, 0), (1, 1), (-1, 1), (0, -1)]
+    spots = [(*choose.choice(rates), N + choose.randrange(2)) for _ in range(3)]
+
+    def f(x):
+        a, total = x * 1.0, 0.0
+        for i in outer(range(N)):
+            for k in inner(range(i)):
+                stored, read = (p * i + q * k + start for p, q, start in spots[:2])
+                a[stored] = 0.9 * a[stored] + 0.05 * a[read] ** 2
+            total += a[spots[2][0] * i + spots[2][2]] ** 2
+        return total
+
+    x = np.random.default_rng(seed).uniform(0.2, 1, 3 * N + 2)
+    check_as_loops(f, x)
+
+
+def test_an_inner_loop_that_counts_down_comes_back_to_one_place():
+    def f(x):
+        a, total = x * 1.0, 0.0
+        for i in range(40):
+            for k in range(i, 0, -1):
+                a[k] += 0.1 * a[k - 1]
+            total += a[1] ** 2
+        return total
+
+    x = np.linspace(0.2, 1, 40)
+    np.testing.assert_allclose(jit(grad(f))(x), by_complex_steps(f, x))
+
+
+def test_a_loop_that_a_check_guards_stays_behind_it():
+    def reach(h):
+        t = 0.0
+        while t < 1:
+            t += h
+        return t
+
+    def f(x, h):
+        for _ in range(20):
+            if h <= 0:
+                raise ValueError("no way forward")
+            x = x * reach(h)
+        return x
+
+    with pytest.raises(ValueError, match="no way forward"):
+        jit(f)(np.ones(50), 0.0)
 
 
 def test_the_gradient_of_a_factorization_by_hand_keeps_no_cube():
