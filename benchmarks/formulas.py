@@ -112,7 +112,7 @@ def dose(p: Any, m: Any, n: int) -> list[Any]:
         absorbed, exchanged = uptake * gut, out * blood - back * tissue
         cleared = 0.3 * fastest * blood / (half + blood)
         gut, tissue = gut - 0.1 * absorbed, tissue + 0.1 * exchanged
-        blood += 0.1 * (absorbed - exchanged - cleared)
+        blood = blood + 0.1 * (absorbed - exchanged - cleared)  # += would change an array in place
         levels.append(blood)
     return levels
 
