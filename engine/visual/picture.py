@@ -17,10 +17,10 @@ _lock = lasting_lock()  # Graphviz keeps its state in globals
 
 @cache
 def _bundled() -> Any:
-    """Return pygraphviz with its fonts loaded, or None on a platform that has no wheel of it."""
+    """Return pygraphviz with its fonts loaded, or None where it is missing or cannot load."""
     try:
         import pygraphviz
-    except ModuleNotFoundError:
+    except ImportError:  # no wheel, or a bare Linux without the GLib and X11 that the wheel links
         return None
     # Its fontconfig warns of every newer setting on the system, once, from C.
     stderr = os.dup(2)
@@ -35,7 +35,7 @@ def _bundled() -> Any:
 
 
 class NoLayout(RuntimeError):
-    """Neither pygraphviz nor `dot` is installed."""
+    """Neither pygraphviz nor `dot` works here."""
 
 
 @lru_cache(maxsize=4)  # a picture is measured before it is shown
@@ -47,9 +47,10 @@ def _rendered(source: str, format: str, engine: str) -> bytes:
         return bytes(graphviz.pipe(engine, format, source.encode()))
     except graphviz.ExecutableNotFound:
         raise NoLayout(
-            "laying out a picture needs pygraphviz or Graphviz's `dot` program, and neither is "
+            "laying out a picture needs pygraphviz or Graphviz's `dot` program, and neither works "
             "here. Run `pip install pygraphviz`, or install Graphviz from "
-            "https://graphviz.org/download/ and put `dot` on PATH. "
+            "https://graphviz.org/download/ and put `dot` on PATH. On a bare Linux, where "
+            "pygraphviz lacks system libraries, `apt-get install graphviz` does that. "
             "save_as('graph.dot') and print(walk(y)) need neither."
         ) from None
 

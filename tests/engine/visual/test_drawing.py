@@ -167,6 +167,18 @@ def test_constants_can_be_left_out_and_then_take_no_room(shown):
     assert draw(y, constants=False)._repr_html_() in walk(y, constants=False)._repr_html_()
 
 
+def test_a_pygraphviz_that_cannot_load_counts_as_missing(monkeypatch, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libgobject-2.0.so.0')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "pygraphviz", raising=False)
+    monkeypatch.setattr(rendering, "_bundled", rendering._bundled.__wrapped__)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    picture = draw(Value(1.0, "bare").exp())
+    assert "bare" in picture.save_as(tmp_path / "y.dot").read_text(encoding="utf-8")
+    with pytest.raises(RuntimeError, match="apt-get install graphviz"):
+        picture.save_as(tmp_path / "y.svg")
+
+
 def test_without_pygraphviz_it_asks_the_dot_program_or_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     monkeypatch.setattr(rendering, "_bundled", rendering._bundled.__wrapped__)
