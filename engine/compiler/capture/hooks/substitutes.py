@@ -161,9 +161,15 @@ instead_of(math.ceil)(partial(_as_int, ops.CEIL))
 def _round(x: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
         return _as_int(ops.RINT, x)
-    x = single(x)
-    rounded = operate(ops.RINT, x * 10.0**ndigits) / 10.0**ndigits
-    return cast(rounded, x.kind)
+    tape = current()
+    x = tape.number(single(x))
+    if x.kind.dtype.kind != "f" or not x.kind.weak:
+        return cast(np.round(x, ndigits), x.kind)
+    # Python rounds a float's exact decimal expansion, which scaling by ten would disturb.
+    (out,) = tape.routine(
+        lambda x, n: [round(float(x), int(n))], [x, ndigits], [((), np.float64)], None
+    )
+    return as_python(single(out))
 
 
 @instead_of(copy.deepcopy, always=True)

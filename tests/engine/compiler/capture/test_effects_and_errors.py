@@ -38,6 +38,18 @@ def test_code_that_asks_for_a_type_takes_the_plain_path(x):
     same(lambda x: x / 255 if getattr(x, "dtype", None) == np.uint8 else x + x, x)
 
 
+@pytest.mark.parametrize("kind", [float, np.float64, np.float32, Value])
+def test_round_to_digits_is_pythons_or_numpys_as_the_number_is(kind):
+    for x, digits in [(0.15, 1), (0.35, 1), (2.675, 2), (25.0, -1)]:
+        same(lambda x, digits: round(x, digits), kind(x), digits)
+
+
+def test_round_to_digits_in_loops_and_at_the_ends():
+    same(lambda xs: sum(round(float(x), 1) for x in xs), np.arange(500) / 100)
+    same(lambda x, m: (round(x, 3), round(m, -1), round(m, 2)), 1e308, 35)
+    assert jit(grad(lambda x: x * round(x, 1)))(0.15) == 0.1
+
+
 def test_integers_and_bools_have_their_own_arithmetic():
     same(lambda m: (~m, m // -2, m % -3, m << 2, m**2, m / 2, abs(m), -m & 6), 7)
     same(lambda m: (~m, m // -2, m % 3, m * m, m.sum(), m.max()), np.array([7, -5]))
