@@ -19,7 +19,7 @@ from engine import tracing
 from engine.compiler.capture.flow import branches, loops
 from engine.compiler.capture.flow.scopes import Scope, negation, truth, with_numbers
 from engine.compiler.capture.flow.sequences import Clause, Cursor, Filter, Yield, sequence_of
-from engine.compiler.capture.hooks import access, makers, operators, prelude, substitutes  # noqa: F401
+from engine.compiler.capture.hooks import access, iterators, makers, operators, prelude  # noqa: F401
 from engine.compiler.capture.hooks.access import STAND_INS, fresh, holds_stand_ins, is_users
 from engine.compiler.capture.hooks.draws import GENERATORS
 from engine.compiler.capture.hooks.foreign import call_foreign
@@ -243,7 +243,7 @@ def clause(items: Any, step: Function) -> Clause:
 
 def listed(items: Any) -> Any:
     return (
-        substitutes.listed(items)
+        iterators.listed(items)
         if active() and isinstance(items, (Cursor, Clause))
         else fresh(list(items))
     )

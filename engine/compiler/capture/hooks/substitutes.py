@@ -6,7 +6,6 @@ import bisect
 import copy
 import dataclasses
 import functools
-import itertools
 import math
 import operator
 import statistics
@@ -19,18 +18,8 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.capture.flow.branches import switch
-from engine.compiler.capture.flow.loops import collect
 from engine.compiler.capture.flow.scopes import truth
-from engine.compiler.capture.flow.sequences import (
-    Clause,
-    Cursor,
-    Filter,
-    Sequence,
-    TracedRange,
-    Yield,
-    length,
-    sequence_of,
-)
+from engine.compiler.capture.flow.sequences import TracedRange, length
 from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
@@ -46,25 +35,17 @@ from engine.compiler.capture.hooks.access import (
 )
 from engine.compiler.capture.hooks.operators import binary, compare
 from engine.compiler.capture.signature import EXACT
-from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
+from engine.compiler.capture.stand_ins.arrays import Selection
 from engine.compiler.capture.stand_ins.identity import need_the_very, origin_of
 from engine.compiler.capture.stand_ins.labels import Label
-from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.memory import alike
 from engine.compiler.capture.stand_ins.patterns import Unusable
 from engine.compiler.capture.stand_ins.patterns import parts as parts_of
-from engine.compiler.capture.stand_ins.scalars import (
-    Traced,
-    as_python,
-    atom_of,
-    cast,
-    operate,
-)
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, cast, operate
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.tape import current
-from engine.compiler.ir.form import BOOL, F64, MOST
+from engine.compiler.ir.form import BOOL, F64
 from engine.value import Value, constant
 from engine.watching.likeness import stored
 
@@ -293,146 +274,3 @@ def _getattr(owner: Any, name: str, *default: Any) -> Any:
 @instead_of(setattr, always=True)
 def _setattr(owner: Any, name: str, x: Any) -> None:
     Attributes(owner)[name] = x
-
-
-def listed(items: Any = ()) -> Any:
-    """Return `list(items)`."""
-    tape, kind = current(), type(items)
-    if kind is TracedList:
-        return items.copy()
-    if kind is Clause:
-        return tape.call(prelude.listed, items)
-    if kind in (Cursor, TracedArray, TracedRange, Selection):
-        sequence = sequence_of(items)
-        assert sequence is not None
-        return collect(sequence)
-    return DECLINED
-
-
-instead_of(list)(listed)
-instead_of(tuple)(lambda items: DECLINED if (made := listed(items)) is DECLINED else tuple(made))
-
-
-def _sequences(*iterables: Any) -> list[Sequence] | None:
-    """Take all the iterables as Sequences, or none."""
-    cursors = [id(x) for x in iterables if type(x) is Cursor]
-    others = [sequence_of(x) for x in iterables if type(x) is not Cursor]
-    if None in others or len(set(cursors)) < len(cursors) or not iterables:
-        return None
-    return [x.take() if type(x) is Cursor else others.pop(0) for x in iterables]  # type: ignore[misc]
-
-
-def _shortest(parts: list[Sequence]) -> Any:
-    lengths = [part.length() for part in parts if part.length() is not MOST] or [MOST]
-    if Traced not in map(type, lengths):
-        return min(lengths)
-    return functools.reduce(
-        lambda a, b: a if alike((a,), (b,)) else operate(ops.MINIMUM, a, b), lengths
-    )
-
-
-@instead_of(zip, always=True)
-def _zip(*iterables: Any, strict: bool = False) -> Any:
-    if (parts := _sequences(*iterables)) is None:
-        return DECLINED
-    for part in parts[1:] if strict else ():
-        equal = part.length() == parts[0].length()
-        if equal is False:
-            raise ValueError("zip() was given arguments of different lengths")
-        current().check(atom_of(equal, BOOL), ValueError, "zip() was given different lengths")
-    site = next((part.site for part in parts if part.site), None)
-    return Cursor(
-        Sequence(lambda: _shortest(parts), lambda i: tuple(p.item(i) for p in parts), site=site)
-    )
-
-
-@instead_of(enumerate, always=True)
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    if (parts := _sequences(iterable)) is None:
-        return DECLINED
-    return Cursor(parts[0]._replace(item=lambda i: (i + start, parts[0].item(i))))
-
-
-@instead_of(reversed, always=True)
-def _reversed(items: Any) -> Any:
-    if type(items) is Cursor or (whole := sequence_of(items)) is None:
-        return DECLINED
-    count = whole.length()
-    return Cursor(whole._replace(length=lambda: count, item=lambda i: whole.item(_back(count, i))))
-
-
-def _back(count: Any, i: Any) -> Any:
-    k = count - 1 - i
-    if type(k) is Traced:
-        k.atom.low = max(k.atom.low, 0)  # type: ignore[misc]
-    return k
-
-
-@instead_of(map, always=True)
-def _map(function: Function, *iterables: Any) -> Any:
-    if (rows := _zip(*iterables)) is DECLINED:
-        return map(current().callee(function), *iterables)
-    whole, call = rows.take(), current().callee(function)
-    return Cursor(whole._replace(item=lambda i: call(*whole.item(i))))
-
-
-@instead_of(filter, always=True)
-def _filter(function: Function | None, items: Any) -> Any:
-    test = current().callee(function or bool)
-    return fresh(Clause(items, lambda x: Filter(truth(test(x)), lambda: Yield(x))))
-
-
-@instead_of(itertools.count, always=True)
-def _count(start: Any = 0, step: Any = 1) -> Any:
-    return Cursor(Sequence(lambda: MOST, lambda i: start + step * i))
-
-
-@instead_of(itertools.pairwise, always=True)
-def _pairwise(items: Any) -> Any:
-    if type(items) is Cursor or (whole := sequence_of(items)) is None:
-        return DECLINED
-    count = TracedRange(1, whole.length()).length
-    return Cursor(Sequence(lambda: count, lambda i: (whole.item(i), whole.item(i + 1))))
-
-
-@instead_of(itertools.accumulate, always=True)
-def _accumulate(items: Any, func: Any = operator.add, *, initial: Any = None) -> Any:
-    if not isinstance(items, (list, tuple, np.ndarray)):  # it may have no end
-        return DECLINED
-    sequence = sequence_of(current().call(prelude.running, items, func, initial))
-    return sequence and Cursor(sequence)
-
-
-def _choices(choose: Function, items: Any, *args: Any, **kwargs: Any) -> Any:
-    """Go over the choices of positions, which are a table of integers."""
-    if type(items) is Cursor or (whole := sequence_of(items)) is None:
-        return DECLINED
-    picks = np.array(list(choose(range(whole.length().__index__()), *args, **kwargs)), np.int64)
-    columns = [np.ascontiguousarray(column) for column in picks.T] if len(picks) else []
-
-    def choice(i: Any) -> tuple[Any, ...]:
-        return tuple(whole.item(as_python(item(column, i))) for column in columns)
-
-    return Cursor(Sequence(lambda: len(picks), choice))
-
-
-for _name in ("combinations", "permutations", "combinations_with_replacement"):
-    instead_of(getattr(itertools, _name), always=True)(partial(_choices, getattr(itertools, _name)))
-
-
-@instead_of(itertools.product, always=True)
-def _product(*iterables: Any, repeat: int = 1) -> Any:
-    if not iterables or any(type(x) is Cursor or sequence_of(x) is None for x in iterables):
-        return DECLINED
-
-    def step(chosen: tuple[Any, ...], rest: tuple[Any, ...]) -> Any:
-        return Clause(rest[0], lambda x: step((*chosen, x), rest[1:])) if rest else Yield(chosen)
-
-    return fresh(step((), iterables * repeat))
-
-
-instead_of(np.ndindex, always=True)(
-    lambda *shape: (
-        _product(*map(range, shape[0] if type(shape[0]) is tuple else shape)) if shape else DECLINED
-    )
-)
