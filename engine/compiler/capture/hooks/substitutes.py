@@ -40,7 +40,14 @@ from engine.compiler.capture.stand_ins.identity import need_the_very, origin_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.patterns import Unusable
 from engine.compiler.capture.stand_ins.patterns import parts as parts_of
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, cast, operate
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    as_python,
+    atom_of,
+    cast,
+    kind_of,
+    operate,
+)
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.places import Attribute
@@ -143,9 +150,9 @@ def _round(x: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
         return _as_int(ops.RINT, x)
     tape = current()
-    x = tape.number(single(x))
-    if x.kind.dtype.kind != "f" or not x.kind.weak:
-        return cast(np.round(x, ndigits), x.kind)
+    x = tape.number(x if is_number(type(x)) else single(x))
+    if (kind := kind_of(x)).dtype.kind != "f" or not kind.weak:
+        return cast(np.round(single(x), ndigits), kind)
     # Python rounds a float's exact decimal expansion, which scaling by ten would disturb.
     (out,) = tape.routine(
         lambda x, n: [round(float(x), int(n))], [x, ndigits], [((), np.float64)], None
