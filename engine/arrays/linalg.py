@@ -11,7 +11,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from engine import ops
-from engine.arrays import cofactors, elimination, triangles
+from engine.arrays import cofactors, definite, elimination, triangles
 from engine.arrays.basis import array, broadcast, cast, numbers, real_type
 from engine.arrays.reductions import kept, root
 from engine.arrays.routines import Rule, routine
@@ -63,6 +63,15 @@ def _lapack(name: str, function: Any, inputs: list[Any], shapes: list[Any], rule
     return found if len(shapes) > 1 else found[0]
 
 
+def _with_root(name: str, function: Any, inputs: list[Any], shapes: list[Any], rule: Rule) -> Any:
+    """Also hand `function` the root of a large first input. Compiled code finds that only once."""
+    a = inputs[0]
+    if a.ndim > 2 or len(a) <= triangles.BLOCK:
+        return _lapack(name, function, inputs, shapes, rule)
+    root = routine("root", definite.root_of, [a], [(a.shape, real_type(a))])
+    return _lapack(name, function, inputs + root, shapes, lambda *given: [*rule(*given), None])
+
+
 def _system(solver: Any, a: Any, b: Any) -> Any:
     """Hand `solver` matrices on both sides, in stacks of one shape."""
     x, y = _square(a), array(b)
@@ -75,13 +84,13 @@ def _system(solver: Any, a: Any, b: Any) -> Any:
     return found[..., 0] if y.ndim == 1 else found
 
 
-def _solve(a: Any, b: Any) -> Any:
+def _solve(a: Any, b: Any, transposed: bool = False) -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
-        back = _solve(inputs[0].mT, seeds[0])
-        return [-back @ outputs[0].mT, back]
+        back = _solve(inputs[0], seeds[0], not transposed)
+        return [-outputs[0] @ back.mT if transposed else -back @ outputs[0].mT, back]
 
     if not _is_small(a):
-        return _lapack("solve", np.linalg.solve, [a, b], [b.shape], rule)
+        return _with_root("solve", partial(definite.solve, transposed), [a, b], [b.shape], rule)
     rows, n = np.concatenate([a, b], -1), a.shape[-1]
     elimination.eliminate(_stack_last(rows))
     return _solve_triangle(False, rows[..., :n], rows[..., n:])
@@ -130,19 +139,19 @@ def inv(a: Any) -> Any:
     x = _square(a)
     if _is_small(x):
         return _system(_solve, x, np.eye(x.shape[-1], dtype=real_type(x)))
-    return _lapack("inv", np.linalg.inv, [x], [x.shape], _inverse_rule)
+    return _with_root("inv", definite.invert, [x], [x.shape], _inverse_rule)
 
 
 def _inverse_or_nan(a: Any) -> Any:
     """For rules: where a slope is infinite, the function itself has raised nothing."""
 
-    def invert(x: Any) -> Any:
+    def invert(x: Any, *root: Any) -> Any:
         try:
-            return np.linalg.inv(x)
+            return definite.invert(x, *root)
         except LinAlgError:
             return np.array([invert(one) for one in x]) if x.ndim > 2 else x * math.nan
 
-    return _lapack("inv", invert, [a], [a.shape], _inverse_rule)
+    return _with_root("inv", invert, [a], [a.shape], _inverse_rule)
 
 
 def _cofactors(a: Any) -> Any:
@@ -188,7 +197,7 @@ def slogdet(a: Any) -> Any:
         exchanges, pivots = elimination.eliminate(rows), np.diagonal(rows)
         sign, size = exchanges * np.prod(np.sign(pivots), -1), np.sum(np.log(abs(pivots)), -1)
     else:
-        sign, size = _lapack("slogdet", np.linalg.slogdet, [x], [x.shape[:-2]] * 2, rule)
+        sign, size = _with_root("slogdet", definite.slogdet, [x], [x.shape[:-2]] * 2, rule)
     return SlogdetResult(cast(numbers(sign), real_type(x)), size)
 
 

@@ -11,6 +11,7 @@ from engine.compiler.cpu.passes.packing import pack
 from engine.compiler.cpu.passes.prefetch import prefetch
 from engine.compiler.ir.form import Program
 from engine.compiler.passes.accumulate import accumulate
+from engine.compiler.passes.calls import share_calls
 from engine.compiler.passes.careful import watch_for_nan
 from engine.compiler.passes.choose import choose
 from engine.compiler.passes.composites import open_composites
@@ -37,7 +38,7 @@ def passes(careful: bool, checked: bool) -> list[Pass]:
         *([watch_for_nan] if checked and not careful else []),
         *TIDY, accumulate, choose, hoist_arrays, *PREPARE,
         partial(differentiate, careful=careful, tidy=partial(run, PREPARE)), open_composites,
-        unroll, split, *TIDY, skip_copies,
+        unroll, split, *TIDY, skip_copies, share_calls,
         fuse, *TIDY, accumulate, prune,
         find_products, distribute, choose_layouts, interchange, divide,
         partial(pack, watched=not checked), fuse, write_in_place, split_edges,

@@ -185,9 +185,12 @@ class Tracer(Tape):
         return TracedArray(whole.broadcast(view_of(x), tuple(shape)))
 
     def _packed(self, x: Any) -> View:
-        """Return an array in a buffer of its own."""
+        """Return an array as the whole of a buffer, which no caller provides."""
         view = view_of(x)
-        shape = tuple(int(n) for n in view.shape)
+        storage, shape = view.storage, tuple(int(n) for n in view.shape)
+        if shape and not storage.frozen and view.is_same(View(storage, storage.buffer.shape)):
+            storage.reach()
+            return view
         out = View(Storage.new(shape, whole.element_kind(view)), shape)
         whole.assign(out, view)
         return out
@@ -199,7 +202,8 @@ class Tracer(Tape):
         outputs: Sequence[tuple[tuple[int, ...], Any]],
         rule: Callable[..., Sequence[Any]] | None,
     ) -> list[Any]:
-        given = [self._packed(x).storage for x in inputs]
+        views = list(map(self._packed, inputs))
+        given = [view.storage for view in views]
         levels = frozenset().union(*(x.kind.levels for x in given if rule))
         weak = all(x.kind.weak for x in given if x.kind.is_value)
         made = []
@@ -211,7 +215,7 @@ class Tracer(Tape):
                 levels if is_real else frozenset(),
             )
             made.append(Storage.new(shape, kind))
-            made[-1].causes = frozenset().union(*(x.causes for x in given))
+            made[-1].causes = frozenset().union(*(x.causes for x in views))
         buffers = tuple(x.buffer for x in given), tuple(x.buffer for x in made)
         transpose = partial(_transposed, rule) if rule else None
         self.builder.add(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,13 +28,18 @@ def write_failure(k: Kernel, s: Check, shown: Sequence[Register]) -> None:
 def write_call(k: Kernel, s: Call) -> None:
     buffers = (*s.inputs, *s.outputs)
 
-    def call(workspace: Workspace, words: int) -> None:
-        addresses = words_at(words, len(buffers))
+    def fill(addresses: Sequence[int]) -> None:
         arrays = [array_at(at, b.shape, b.dtype) for at, b in zip(addresses, buffers, strict=True)]
         with np.errstate(all="ignore"):
-            # Copies, as a traceback may keep them for longer than the workspace lives.
-            results = s.function(*(array.copy() for array in arrays[: len(s.inputs)]))
+            results = s.function(*arrays[: len(s.inputs)])
             for array, result in zip(arrays[len(s.inputs) :], results, strict=True):
                 array[...] = result
+
+    def call(workspace: Workspace, words: int) -> None:
+        try:
+            fill(words_at(words, len(buffers)))
+        except BaseException as error:  # whose frames would outlive the memory of their arrays
+            traceback.clear_frames(error.__traceback__)
+            raise
 
     k.ask(call, *map(k.address, buffers))
