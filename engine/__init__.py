@@ -7,6 +7,7 @@ from engine import ops
 from engine.arrays import dispatch  # noqa: F401
 from engine.arrays.array import Array, values
 from engine.arrays.leaves import Leaves
+from engine.collector import collections_put_off
 from engine.derivatives import (
     Gradients,
     Params,
@@ -80,7 +81,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'engine' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"engine.{_LAZY[name]}"), name)
+    with collections_put_off():
+        globals()[name] = getattr(importlib.import_module(f"engine.{_LAZY[name]}"), name)
     return globals()[name]
 
 

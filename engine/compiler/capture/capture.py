@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
-from engine.collector import young_collections_only
+from engine.collector import collections_put_off
 from engine.compiler.capture.borders import Results, protect, stand_in
 from engine.compiler.capture.flow.scopes import defer
 from engine.compiler.capture.guards import effects
@@ -25,7 +25,7 @@ from engine.tracing import TraceError
 _HERE = os.path.dirname(__file__) + os.sep
 
 
-@young_collections_only()
+@collections_put_off()
 def capture(
     function: Callable[..., Any], signature: Signature, pieces: Sequence[Any], rows: int = 0
 ) -> Trace:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.collector import young_collections_only
+from engine.collector import collections_put_off
 from engine.compiler.ir.form import Program
 from engine.compiler.passes.careful import Careful
 from engine.compiler.pipeline import optimize
@@ -32,7 +32,7 @@ class Code:
         """Return the ordinary code, or that which tells no gradient from a gradient of zero."""
         if careful not in self._versions:
             started = time.perf_counter()
-            with young_collections_only():
+            with collections_put_off():
                 self.optimized[careful] = optimize(self.program, careful, self.checked)
                 self._versions[careful] = Executable(self.optimized[careful])
             self.seconds += time.perf_counter() - started

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.collector import young_collections_only
+from engine.collector import collections_put_off
 from engine.compiler.ir.form import INT
 from engine.compiler.runtime.code import Code
 from engine.compiler.runtime.executable import Executable
@@ -46,7 +46,7 @@ class _Steps(Code):
     pace = 2  # steps in a stretch
 
 
-@young_collections_only()
+@collections_put_off()
 def _compiled(traced: Traced, rule: Rule, how: tuple[int, bool, bool]) -> _Steps:
     return _Steps(stretch(traced, rule, *how), checked=False)
 

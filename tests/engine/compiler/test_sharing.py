@@ -31,6 +31,18 @@ def test_a_decorated_function_of_a_module_survives_plain_pickle(tmp_path, monkey
     assert pickle.loads(saved)(4.0) == 8.0
 
 
+def test_making_many_leaves_does_not_run_a_collector_that_is_off():
+    runs = []
+    gc.disable()
+    gc.callbacks.append(lambda phase, about: runs.append(phase))
+    try:
+        values(np.zeros(20_000))
+    finally:
+        gc.callbacks.pop()
+        gc.enable()
+    assert not runs
+
+
 def test_compiling_leaves_the_collector_as_it_was():
     before = gc.get_threshold()
     assert jit(lambda x: x + gc.isenabled())(1.0) == 2
