@@ -59,8 +59,7 @@ class Value(Plain, Habits):
     """
 
     __slots__ = (  # noqa: RUF023
-        "_data", "_grad", "_label", "op", "_parents", "_saved", "_born", "_store", "_index",
-        "__dict__",
+        "_data", "_grad", "_label", "op", "_parents", "_saved", "_born", "_index", "__dict__",
     )  # fmt: skip
 
     _data: float  # `Plain` shows these two as `data` and `grad`
@@ -70,7 +69,7 @@ class Value(Plain, Habits):
     _parents: tuple[Value, ...]
     _saved: tuple[float, ...]  # the result and inputs as they were: `data` may be assigned later
     _born: int
-    _store: Any  # where a leaf's numbers live once it has moved into a buffer
+    _store: Any  # these two say where a leaf's numbers live, once they have moved into a buffer
     _index: int
 
     def __init__(self, data: Any, _children: Any = "", _op: str = "", label: str = "") -> None:

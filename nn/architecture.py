@@ -42,7 +42,8 @@ def describe(model: Any) -> Plan | None:
         return {"module": "Embedding", "count": count, "width": width}
     if kind is Neuron or (kind is Layer and is_dense(model)):
         neurons = [model] if kind is Neuron else model.neurons
-        name, *others = {_name(neuron.activation) for neuron in neurons}
+        activations = {id(neuron.activation): neuron.activation for neuron in neurons}
+        name, *others = set(map(_name, activations.values()))
         sizes = {"nin": len(neurons[0].w), "nout": len(neurons)}
         plan = {"module": kind.__name__, **sizes, "activation": name}
         return plan if name and not others else None

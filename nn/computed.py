@@ -1,6 +1,6 @@
 """Computed Values in a model's attributes: kept activations are fine, scaled weights are not."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ def computed_in(holder: Any) -> list[Value]:
     return [item for _, item in found if is_computed(item)]
 
 
-def require_trainable(items: dict[Route, Any], held: Container[Value]) -> None:
+def require_trainable(items: dict[Route, Any], held: Callable[[], Container[Value]]) -> None:
     """Refuse weights that are no leaves. `items` is what a search found beside the `held` ones."""
     for route, item in items.items():
         if not isinstance(item, Value):
@@ -26,7 +26,7 @@ def require_trainable(items: dict[Route, Any], held: Container[Value]) -> None:
         if (depth := next(depths, None)) is None:
             continue
         owner, name = items[route[:depth]], route[depth]
-        if item in owner._memo.computed_once or _is_rescaled(item, held):
+        if item in owner._memo.computed_once or _is_rescaled(item, held()):
             raise TypeError(
                 f"self.{name} of {type(owner).__name__} was computed from other Values, so it is "
                 "no parameter and training would never move it. Compute with numbers and make the "

@@ -2,13 +2,13 @@
 
 import dis
 import inspect
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from engine import Leaves, Value, relu
+from engine import Array, Leaves, Value, relu
 from nn.parts import Named, Part, Route, Tensor, contents, has_attributes, search
 
 _PLAIN = frozenset({str, int, float, bool, list, tuple, dict})
@@ -42,7 +42,7 @@ def _uses(item: Any) -> dict[str, Any]:
         own = [vars(kind) for kind in type(item).__mro__ if not kind.__module__.startswith("nn.")]
         shared = [pair for scope in own[:-1] for pair in scope.items() if pair[0] not in vars(item)]
         return {name: x for name, x in shared if not hasattr(type(x), "__get__")}
-    if has_attributes(item) or isinstance(item, (type, ModuleType, Value, type(relu))):
+    if has_attributes(item) or isinstance(item, (type, ModuleType, Value, Array, type(relu))):
         return {}
     named = getattr(item, "__dict__", {})
     if "__wrapped__" in named:
@@ -61,7 +61,7 @@ def used_by(user: Any) -> Iterator[tuple[Route, Any]]:
     return ((route, x) for route, x in search(user, inside) if isinstance(x, (Part, Tensor)))
 
 
-def require_held(root: Any, items: dict[Route, Any], held: Collection[Value]) -> None:
+def require_held(root: Any, items: dict[Route, Any], held: Callable[[], Container[Value]]) -> None:
     """Refuse what any of `items`, which were found in `root`, uses and `root` does not hold."""
     known = {id(item): (route, item) for route, item in items.items() if type(item) not in _PLAIN}
     for route, user in known.values():
@@ -71,7 +71,7 @@ def require_held(root: Any, items: dict[Route, Any], held: Collection[Value]) ->
                 continue  # a larger model, which `root` is a part of
             leaves = (leaf for x in parts if isinstance(x, Tensor) for leaf in x.entries)
             has_modes = any(getattr(type(x), "only_for_training", ()) for x in parts)
-            if has_modes or any(leaf not in held for leaf in leaves):
+            if has_modes or any(leaf not in held() for leaf in leaves):
                 place = ".".join(map(str, (type(root).__name__, *route)))
                 raise TypeError(
                     f"{place} uses `{'.'.join(map(str, path))}`, which "

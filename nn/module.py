@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from operator import is_
 from types import MemberDescriptorType
 from typing import Any, Self, SupportsIndex
@@ -199,7 +199,7 @@ def _noting_computed(init: Callable[..., None]) -> Callable[..., None]:
 def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
     """Return the leaves in a module or list, and their holders unless an override had a say."""
     asked = _asked.get() | {id(root)}
-    found: list[Value] = []
+    found: list[list[Value]] = []
     tensors: list[Tensor] = []
     holders: list[Any] = []
     others: dict[Route, Any] = {}
@@ -214,22 +214,22 @@ def find_leaves(root: Any) -> tuple[Leaves, list[Any]]:
 
     for route, item in search(root, inside):
         if isinstance(item, Tensor):
-            found += item.entries
+            found.append(item.entries)
             tensors.append(item)
             holders += item.holders
         elif has_a_say(item):
             with _asking(root, item):
-                found += () if id(item) in asked else item.parameters()
+                found += [] if id(item) in asked else [Leaves(item.parameters())]
             overridden = True
         else:
             others[route] = item
             holders += () if isinstance(item, Value) else (item,)
-    held = dict.fromkeys(found)
+    leaves = Leaves.joined(found, [(x.entries, x.shape) for x in tensors]).distinct()
+    held = cache(lambda: set(leaves))  # which few models need, and large ones pay dearly for
     require_trainable(others, held)
     if not overridden and getattr(type(root), "parameters", None) in (None, Module.parameters):
         require_held(root, others, held)
-    tables = [(tensor.entries, tensor.shape) for tensor in tensors]
-    return Leaves(held, tables), [] if overridden else holders
+    return leaves, [] if overridden else holders
 
 
 def _watching(holders: list[Any]) -> Callable[[], bool] | None:

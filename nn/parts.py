@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +44,8 @@ def is_computed(item: Any) -> bool:
 
 def all_leaves(items: Collection[Any]) -> bool:
     """Say whether every item is a leaf, with no Python loop over those that `values` made."""
+    if isinstance(items, Leaves) and items.located:
+        return True
     return set(map(type, items)) <= {_STORED} or all(map(is_leaf, items))
 
 
@@ -68,6 +70,8 @@ def contents(holder: Any) -> Named:
 
 
 def _entries(holder: Any) -> Collection[Any]:
+    if type(holder) is Array and holder.dtype == object:
+        return Leaves(holder)
     if isinstance(holder, np.ndarray):
         return list(np.asarray(holder).flat) if holder.dtype == object else ()
     return holder if isinstance(holder, _SEQUENCES) else ()
@@ -85,7 +89,8 @@ class Tensor:
     def _sorted(self) -> tuple[Leaves, list[bool] | None]:
         """The entries that are leaves and, if there are others, which they are."""
         free = None if all_leaves(self.entries) else list(map(is_leaf, self.entries))
-        return Leaves(compress(self.entries, free) if free else self.entries), free
+        leaves = compress(self.entries, free) if free else self.entries
+        return leaves if isinstance(leaves, Leaves) else Leaves(leaves), free
 
     def read(self) -> NDArray[Any]:
         """Return the numbers."""
@@ -133,14 +138,14 @@ def _tensor(item: Any, axes: int = _MOST_AXES) -> Tensor | None:
         return None
     shape = item.shape if isinstance(item, np.ndarray) else (len(entries),)
     if all_leaves(entries):
-        return Tensor(shape, list(entries), [item])
+        return Tensor(shape, entries if isinstance(entries, Leaves) else list(entries), [item])
     rows: list[Tensor] = []
     for entry in entries:
         row = _tensor(entry, axes - 1)
         if row is None or (rows and row.shape != rows[0].shape):
             return None
         rows.append(row)
-    leaves = list(chain.from_iterable(row.entries for row in rows))
+    leaves = Leaves.joined([row.entries for row in rows])
     return Tensor(shape + rows[0].shape, leaves, [item, *(x for r in rows for x in r.holders)])
 
 

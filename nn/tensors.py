@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from engine import Leaves
 from nn.layers import Layer, Neuron, Sequential
 from nn.module import Module
 from nn.parts import (
@@ -35,7 +36,7 @@ def as_in_pytorch(module: Any) -> Named:
     named = attributes(module)
     if is_dense(module) and (neurons := named["neurons"]):
         rows, biases = [neuron.w for neuron in neurons], [neuron.b for neuron in neurons]
-        yield "weight", Tensor((len(rows), len(rows[0])), list(chain.from_iterable(rows)), rows)
+        yield "weight", Tensor((len(rows), len(rows[0])), Leaves.joined(rows), rows)
         yield "bias", Tensor((len(biases),), biases, list(filter(is_leaf, biases)))
     elif isinstance(module, Sequential) and isinstance(named.get("layers"), (list, tuple)):
         slot = 0

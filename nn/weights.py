@@ -253,7 +253,11 @@ def _assign(arrays: Arrays, targets: dict[str, Tensor]) -> None:
             for name, target in targets.items():
                 target.write(arrays[name])
         for name, target in targets.items():
-            if not np.allclose(target.read(), arrays[name].astype(float), 1e-6, 1e-37, True):
+            held, given = target.read(), arrays[name]
+            if not (
+                np.array_equal(held, given)
+                or np.allclose(held, given.astype(float), 1e-6, 1e-37, True)
+            ):
                 raise ValueError(
                     f"the model cannot hold the file's {name}: some of those weights are fixed "
                     "numbers, are tied to others, or are too large for float32"

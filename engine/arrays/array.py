@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from itertools import repeat
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,7 +15,7 @@ from engine import ops, tracing
 from engine.arrays.methods import Methods
 from engine.arrays.mirror import Mirror
 from engine.arrays.storage import Parameter, Places, Store
-from engine.collector import young_collections_only
+from engine.collector import collections_put_off
 from engine.habits import requires_grad
 from engine.op import NUMBERS, Operand
 from engine.plain import number
@@ -59,6 +58,14 @@ def _field(name: str, doc: str) -> Any:
     return property(read, write, doc=doc)
 
 
+class Known(NamedTuple):
+    """Where the leaves of an array live, in C order. It holds while the array has `addresses`."""
+
+    addresses: bytearray
+    leaves: NDArray[Any]  # a copy, so that no other objects come to have those addresses
+    places: Places
+
+
 class Array(Methods, np.ndarray):  # type: ignore[misc]
     """An array of Values, on which NumPy's functions keep the gradient.
 
@@ -72,8 +79,7 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
            [ 0.5,  1. ]])
     """
 
-    # The elements' addresses, the elements, so that those stay theirs, and where they live.
-    _known: tuple[bytes, NDArray[Any], Places | None] | None = None
+    _known: Known | None = None
 
     data: Any = _field("data", "The elements' numbers. Writing to it sets them.")
     grad: Any = _field("grad", "The elements' gradients. Writing to it sets them.")
@@ -170,27 +176,30 @@ def places_of(array: NDArray[Any]) -> Places | None:
     """Return where the elements live, in C order, if all are leaves in Stores."""
     objects = array.view(np.ndarray)
     known, addresses = getattr(array, "_known", None), objects.tobytes()
-    if known and known[0] == addresses and known[2]:
-        return known[2]  # type: ignore[no-any-return]
-    whole = array.base
-    if array.size > MANY and getattr(whole, "_known", None) and (found := _part_of(array, whole)):
+    if known and known.addresses == addresses:
+        return known.places  # type: ignore[no-any-return]
+    if array.size and (found := _part_of(array, addresses)):
         return found
     leaves = objects.ravel().tolist()
     places = Places(leaves) if set(map(type, leaves)) == {Parameter} else None
     if places and isinstance(array, Array):
-        array._known = (addresses, objects.copy(), places)
+        array._known = Known(bytearray(addresses), objects.copy(), places)
     return places
 
 
-def _part_of(view: NDArray[Any], whole: Any) -> Places | None:
+def _part_of(view: NDArray[Any], addresses: bytes) -> Places | None:
     """Return the places of a view such as `W.T` from those of `W`, with no look at each leaf."""
-    places = places_of(whole)
-    if not (places and len(places.stores) == 1 and whole.flags.c_contiguous):
+    whole: Any = view.base
+    known = getattr(whole, "_known", None)
+    if not (known and len(known.places.stores) == 1 and whole.flags.c_contiguous):
         return None
-    start = (view.ctypes.data - whole.ctypes.data) // view.itemsize
-    steps = [k // view.itemsize * places.index.itemsize for k in view.strides]
-    index = as_strided(places.index[start:], view.shape, steps)
-    return Places.within(places.stores[0], index.flatten())
+    start = view.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
+    then, index = (
+        np.ndarray(view.shape, np.intp, memory, start, view.strides)
+        for memory in (known.addresses, known.places.index)
+    )
+    is_same = then.tobytes() == addresses
+    return Places.known([(known.places.stores[0], view.size)], index.ravel()) if is_same else None
 
 
 def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Array:
@@ -205,12 +214,12 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Ar
         array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
     store = Store(array.astype(dtype, copy=False), label)
     index = np.arange(array.size).reshape(array.shape, order="F").ravel()
-    leaves = map(Parameter, repeat(store), index.tolist())
-    with young_collections_only() if array.size > MANY else nullcontext():
-        objects = np.fromiter(leaves, object, array.size).reshape(array.shape)
+    with collections_put_off() if array.size > MANY else nullcontext():
+        objects = store.leaves(index).reshape(array.shape)
     made = objects.view(Array)
-    if array.size > MANY:
-        made._known = (objects.tobytes(), objects.copy(), Places.within(store, index))
+    if array.size:
+        places = Places.known([(store, array.size)], index)
+        made._known = Known(bytearray(objects.data), objects.copy(), places)
     return made
 
 

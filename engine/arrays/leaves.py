@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from engine import tracing
-from engine.arrays.storage import Places
+from engine.arrays.array import Array, places_of
+from engine.arrays.storage import Parameter, Places
 from engine.value import Value
 
 Table = tuple[Sequence[Value], tuple[int, ...]]
@@ -21,6 +23,8 @@ class Leaves(list[Value]):
     It notes each change to its own entries in `edits[0]`, a count that all such lists share. So
     whoever relies on a million weights staying in place has one number to check.
 
+    An Array of any shape gives its elements, in C order.
+
     `tables` pairs some of the leaves with the shape of the array that they form. Plain Values in a
     large one get a buffer of that shape, as if `values` had made them.
     """
@@ -28,11 +32,39 @@ class Leaves(list[Value]):
     edits = [0]  # noqa: RUF012
 
     def __init__(self, leaves: Iterable[Value] = (), tables: Iterable[Table] = ()) -> None:
-        super().__init__(leaves)
         # Copies share this until they are edited, so the places are worked out only once.
         self._places: list[Places] = leaves._places if isinstance(leaves, Leaves) else []
         self._tables: list[Table] = [*(leaves._tables if isinstance(leaves, Leaves) else ())]
-        self._tables += [table for table in tables if len(table[0]) >= LARGE]
+        self._tables += [x for x in tables if len(x[0]) >= LARGE and type(x[0][0]) is Value]
+        if type(leaves) is Array:
+            self._places += filter(None, [places_of(leaves)])
+            leaves = leaves.view(np.ndarray).ravel().tolist()
+        super().__init__(leaves)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Sequence[Value]], tables: Iterable[Table] = ()) -> Leaves:
+        """Put lists end to end. Where their leaves live is not worked out again."""
+        whole, places = cls((), tables), []
+        for part in parts:
+            list.extend(whole, part)
+            if isinstance(part, Leaves) and part._places:
+                places += part._places[:1]
+            elif set(map(type, part)) <= {Parameter}:
+                places.append(Places(part))
+        if whole and len(places) == len(parts):
+            whole._places.append(Places.joined(places))
+        return whole
+
+    @property
+    def located(self) -> bool:
+        """Whether it is already known that each entry is a leaf in a buffer, and where."""
+        return bool(self._places)
+
+    def distinct(self) -> Leaves:
+        """Return the first of each leaf: this very list, if it has none twice."""
+        if self._places and sum(x.stop - x.start for x in self._places[0].runs) == len(self):
+            return self
+        return Leaves(dict.fromkeys(self), self._tables)
 
     @property
     def places(self) -> Places:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
+from itertools import accumulate, groupby, pairwise, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,13 @@ class Store:
         self.data_view: Any = self.data.data
         self.grad_view: Any = self.grad.data
 
+    def leaves(self, index: NDArray[Any]) -> NDArray[Any]:
+        """Make the leaves for some places. `Parameter(self, k)` for each would take longer."""
+        made = list(map(object.__new__, repeat(Parameter, index.size)))
+        for leaf, k in zip(made, index.data, strict=True):
+            leaf._store, leaf._index = self, k
+        return np.fromiter(made, object, index.size)
+
     def __reduce__(self) -> tuple[Any, ...]:
         marks = {"reached": self.reached}
         return Store, (self.data.reshape(self.shape, order="F"), self.label, self.grad), marks
@@ -56,6 +63,7 @@ class Parameter(Value):
     __slots__ = ()
     op = None
     _parents = ()
+    _store = vars(Value)["_saved"]  # a slot that no leaf needs, and so 16 bytes fewer
     _born = property(attrgetter("_store.born"))
 
     def __init__(self, store: Store, index: int) -> None:
@@ -130,27 +138,40 @@ class Places:
     def __init__(self, leaves: Sequence[Value], shape: tuple[int, ...] | None = None) -> None:
         if set(map(type, leaves)) - {Parameter}:
             _move_in(leaves, shape)
-        homes = list(map(attrgetter("_store"), leaves))
-        self.index = np.fromiter(map(attrgetter("_index"), leaves), np.int64, len(homes))
-        stretches = [(store, len(list(same))) for store, same in groupby(homes)]
-        self.stores: list[Store] = list(dict.fromkeys(store for store, _ in stretches))
-        numbers = {store: k for k, store in enumerate(self.stores)}
-        pairs = np.array([(numbers[store], count) for store, count in stretches], np.int64)
-        self.store = np.repeat(*pairs.reshape(-1, 2).T)
+        homes = groupby(map(attrgetter("_store"), leaves))
+        self.stretches = [(store, len(list(same))) for store, same in homes]
+        self.index = np.fromiter(map(attrgetter("_index"), leaves), np.intp, len(leaves))
 
     @classmethod
-    def within(cls, store: Store, index: NDArray[Any]) -> Places:
-        """Return the places of one Store's leaves, with no look at each of them."""
+    def known(cls, stretches: list[tuple[Store, int]], index: NDArray[Any]) -> Places:
+        """Return the places of so many leaves in each Store in turn, with no look at any."""
         places = cls.__new__(cls)
-        places.stores, places.index, places.store = [store], index, np.zeros(index.size, np.int64)
+        places.stretches, places.index = stretches, index
         return places
 
+    @classmethod
+    def joined(cls, parts: Sequence[Places]) -> Places:
+        """Return the places of each part in turn."""
+        homes = groupby((x for part in parts for x in part.stretches), itemgetter(0))
+        stretches = [(store, sum(count for _, count in same)) for store, same in homes]
+        return cls.known(stretches, np.concatenate([part.index for part in parts]))
+
     @cached_property
-    def groups(self) -> list[tuple[Store, NDArray[Any], NDArray[Any]]]:
+    def stores(self) -> list[Store]:
+        return list(dict.fromkeys(store for store, _ in self.stretches))
+
+    @cached_property
+    def groups(self) -> list[tuple[Store, slice | NDArray[Any], NDArray[Any]]]:
         """For each store: which of the leaves live there, and at which places."""
-        order = np.argsort(self.store, kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(self.store[order])) + 1)
-        return [(s, part, self.index[part]) for s, part in zip(self.stores, parts, strict=False)]
+        counts = [count for _, count in self.stretches]
+        parts: list[Any] = [slice(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+        if len(parts) > len(self.stores):
+            numbers = {store: k for k, store in enumerate(self.stores)}
+            homes = [numbers[store] for store, _ in self.stretches]
+            each = np.repeat(np.array(homes, np.min_scalar_type(len(numbers))), counts)
+            ends = np.bincount(homes, counts).cumsum().astype(int)
+            parts = np.split(np.argsort(each, kind="stable"), ends[:-1])
+        return [(s, part, self.index[part]) for s, part in zip(self.stores, parts, strict=True)]
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -180,7 +201,7 @@ class Places:
         kinds = {store.data.dtype for store in self.stores} or {np.dtype(float)}
         numbers = np.empty(self.index.size, np.result_type(*kinds))
         for store, which, index in self.groups:
-            numbers[which] = getattr(store, field)[index]
+            numbers[which] = getattr(store, field).take(index)
         return numbers
 
     def write(self, field: str, numbers: ArrayLike) -> None:
@@ -207,5 +228,5 @@ def _move_in(leaves: Sequence[Any], shape: tuple[int, ...] | None) -> None:
         store.reached = any(leaf._grad is not NO_GRADIENT for leaf in loose)
         store.born = min((leaf._born for leaf in loose), default=store.born)
         for index, leaf in enumerate(loose):
-            leaf._store, leaf._index = store, index
+            leaf._saved, leaf._index = store, index  # its `_store` from the next line on
             leaf.__class__ = Parameter

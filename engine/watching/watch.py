@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from engine.arrays.array import Array, places_of
 from engine.arrays.leaves import Leaves
 from engine.value import Value
 from engine.watching.facts import Fact, all_of
@@ -134,8 +135,11 @@ class Watch:
             return [*keys, *saved.items()] if _leads_on(saved.values()) else keys
         entries: Any = ()
         if isinstance(container, np.ndarray):
+            are_leaves = (
+                type(container) is Array and container.dtype == object and places_of(container)
+            )
             saved, fact = _array(container, what)
-            entries = saved.ravel().tolist() if saved.dtype == object else ()
+            entries = saved.ravel().tolist() if saved.dtype == object and not are_leaves else ()
         elif isinstance(container, (bytearray, array.array)):
             saved = container[:]
             fact = Fact(what, "{0} == bytes({1})", (bytes(saved), container))
@@ -284,8 +288,11 @@ def _array(live: Any, what: str) -> tuple[Any, Fact]:
     # A bytearray compares itself with any buffer, without a copy.
     large = plain.nbytes > _COPIED and plain.flags.c_contiguous and plain.dtype.kind in "biufcO"
     memory = bytearray(plain.data) if large else plain.tobytes()
+    known = live._known if type(live) is Array else None
     if plain.dtype.kind in "biufc":
         saved = np.frombuffer(memory, plain.dtype).reshape(plain.shape)
+    elif large and known and known.addresses == memory:  # which is just such a copy
+        memory, saved = known.addresses, known.leaves.reshape(plain.shape)
     else:
         saved = plain.copy()  # which keeps objects alive, so that no other takes their address
     view += "" if large else ".tobytes()"

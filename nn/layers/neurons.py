@@ -88,7 +88,7 @@ class Neuron(Module):
         self._wire(weights, values(0.0, "b", dtype).item(), function)
 
     def _wire(self, weights: NDArray[Any], bias: Value, activation: Function | None) -> "Neuron":
-        self.w = Leaves(weights.tolist())
+        self.w = Leaves(weights)
         self.b = bias
         self.activation = activation
         return self

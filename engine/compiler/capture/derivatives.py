@@ -49,7 +49,8 @@ def _leaves(tape: Tape, leaves: Any) -> _Input:
             return tape.externals.at(views[0], places.index.reshape(shape))  # type: ignore[no-any-return]
         out = View(Storage.new((places.index.size,), views[0].storage.kind), (places.index.size,))
         for view, (_, which, index) in zip(views, places.groups, strict=True):
-            indexing.scatter(out, [view_of(which)], tape.externals.at(view, index))
+            where = view_of(np.arange(places.index.size)[which])
+            indexing.scatter(out, [where], tape.externals.at(view, index))
         return whole.reshaped(out, shape)
 
     return _Input(shape, [tape.externals.store(s).storage.buffer for s in places.stores], pick)

@@ -87,3 +87,27 @@ def test_a_shallow_copy_of_a_leaf_is_independent():
     (w,) = values([1])
     copy.copy(w).data = 5
     assert w.data == 1
+
+
+@pytest.mark.parametrize(
+    "view", [lambda W: W, np.transpose, lambda W: W[1], lambda W: W[::-1, 1:], lambda W: W[:, 2]]
+)
+def test_leaves_of_a_view_are_those_that_it_holds_now(view):
+    W = values(np.arange(12).reshape(3, 4))
+    for _ in range(2):
+        part = view(W)
+        assert Leaves(part).located
+        assert Leaves(part).data.tolist() == [leaf.data for leaf in part.flat]
+        np.asarray(W)[1, 2] = values([-1])[0]
+
+
+def test_joined_leaves_keep_their_order_and_can_drop_repeats():
+    W, b, loose = values([[1, 2], [3, 4]]), values([5, 6]), Value(7)
+    parts = [Leaves(W[0]), [b[0]], Leaves(W[1]), [], [b[1]]]
+    whole = Leaves.joined(parts)
+    assert whole.located and whole.distinct() is whole
+    assert whole.data.tolist() == [1, 2, 5, 3, 4, 6]
+    assert Leaves.joined([*parts, Leaves(W.T)]).distinct().data.tolist() == [1, 2, 5, 3, 4, 6]
+    mixed = Leaves.joined([[loose], whole, [loose]])
+    assert not mixed.located and type(loose) is Value
+    assert mixed.distinct().data.tolist() == [7, 1, 2, 5, 3, 4, 6]
