@@ -130,6 +130,12 @@ def _mod(x: Any, y: Any) -> Any:
     return WHERE(rest == 0, COPYSIGN(0.0, y), WHERE(SIGN(rest) == SIGN(y), rest, rest + y))
 
 
+def _fma(x: float, y: float, z: float) -> float:
+    (a, b), (c, d), (e, f) = x.as_integer_ratio(), y.as_integer_ratio(), z.as_integer_ratio()
+    exact = a * c * f + e * b * d
+    return exact / (b * d * f) if exact else x * y + z
+
+
 def _floor_divide(x: Any, y: Any) -> Any:
     rest, ratio = FMOD(x, y), DIV(x, y)
     whole = RINT(DIV(x - rest, y)) - WHERE(SIGN(rest) == -SIGN(y), 1.0, 0.0)
@@ -159,6 +165,10 @@ POWER: Op = define("power", "**", _power,
                    native="pow")
 FMOD = _math("fmod", lambda g, out, x, y: (g, -g * RINT((x - out) / y)))
 MOD = define("mod", "%", _mod, lambda g, out, x, y: (g, -g * FLOOR_DIVIDE(x, y)))
+NEAREST_REST = define("nearest_rest", "remainder", total(math.remainder, np.fmod), FMOD.rule,
+                      native="remainder")
+FMA = define("fma", "fma", total(_fma, lambda x, y, z: x * y + z),
+             lambda g, out, x, y, z: (g * y, g * x, g), native="fma")
 COPYSIGN: Op = _math("copysign", lambda g, out, x, y: (g * SIGN(x) * SIGN(out), None))
 NEXTAFTER = _math("nextafter", lambda g, out, x, y: (g, None))
 

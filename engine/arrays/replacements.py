@@ -1,6 +1,5 @@
 """What `jit` calls in place of functions that offer no hook: math's, and some of SciPy's."""
 
-import math
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
@@ -10,8 +9,7 @@ import numpy as np
 
 from engine import ops, special
 from engine.arrays import linalg, reductions
-from engine.arrays.array import floats
-from engine.arrays.basis import array, cast, scalar
+from engine.arrays.basis import array, scalar
 from engine.arrays.table import UFUNCS, unsupported
 from engine.op import BUILT_IN, accepts
 
@@ -20,17 +18,8 @@ def _log(x: Any, base: Any = None) -> Any:
     return ops.LOG(x) if base is None else ops.DIV(ops.LOG(x), ops.LOG(base))
 
 
-def _whole(op: Any, x: Any) -> Any:
-    return x if isinstance(x, int) else scalar(cast(op(floats(x)), np.int64))
-
-
 def _hypot(*xs: Any) -> Any:
     return reduce(ops.HYPOT, xs) if len(xs) > 1 else ops.HYPOT(*xs, 0.0)
-
-
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    gap, allowed = abs(a - b), ops.MAXIMUM(rel_tol * ops.MAXIMUM(abs(a), abs(b)), abs_tol)
-    return (a == b) | ((gap <= allowed) & (gap < math.inf))
 
 
 def _listed(xs: Any) -> Any:
@@ -41,17 +30,11 @@ _MATH: dict[str, Callable[..., Any]] = {
     **{op.native: op for op in BUILT_IN.values() if op.native},
     **{name: UFUNCS[name] for name in ("fabs", "degrees", "radians", "ldexp", "frexp", "modf")},
     **{name: UFUNCS[name] for name in ("isnan", "isinf", "isfinite")},
-    **{name: partial(_whole, BUILT_IN[name]) for name in ("floor", "ceil", "trunc")},
     "pow": UFUNCS["float_power"],
     "gamma": special.GAMMA,
     "log": _log,
     "hypot": _hypot,
-    "isclose": _isclose,
-    "remainder": lambda x, y: x - y * ops.RINT(ops.DIV(x, y)),
-    "fma": lambda x, y, z: x * 1.0 * y + z,
     "dist": lambda p, q: linalg.norm(_listed(p) - _listed(q)),
-    "fsum": lambda xs: reductions.total(_listed(xs) * 1.0),
-    "prod": lambda xs, start=1: reductions.product(_listed(xs)) * start,
     "sumprod": lambda p, q: _listed(p) @ _listed(q),
 }
 

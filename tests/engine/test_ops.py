@@ -16,6 +16,7 @@ POINTS = {
     "arccosh": [((), (1.4,), ())],
     "pow": [((), (A, C), ()), ((), (2.0, 3.0), ())],
     "power": [((), (A,), (-1.5,)), *(((), (C,), (n,)) for n in (0.0, 1.0, 2.0, 3.0))],
+    "fma": [((), (A, B, C), ())],
     "where": [((condition,), (A, B), ()) for condition in (0.0, 1.0)],
     "take": [((index,), (A, B, C), ()) for index in (0.0, 2.0)],
     **dict.fromkeys(
@@ -24,7 +25,7 @@ POINTS = {
 }
 PAIRS = {"add", "sub", "mul", "div", "arctan2", "hypot", "maximum", "minimum"}
 PAIRS |= {"less", "at_most", "equal", "unequal", "and", "or"}
-PAIRS |= {"fmod", "mod", "floor_divide", "copysign", "nextafter"}
+PAIRS |= {"fmod", "mod", "floor_divide", "copysign", "nextafter", "nearest_rest"}
 STOPS_THE_GRADIENT = {"detach", "peak"}
 each_op = pytest.mark.parametrize("name", BUILT_IN)
 
@@ -67,7 +68,9 @@ def test_second_derivatives_match_central_differences(name):
 
 @each_op
 def test_special_numbers_give_floats_and_never_an_exception(name):
-    arity = {"where": 3, "take": 2, "like": 2}.get(name) or min(len(next(cases(name))[1]), 2)
+    arity = {"where": 3, "fma": 3, "take": 2, "like": 2}.get(name) or min(
+        len(next(cases(name))[1]), 2
+    )
     for inputs in itertools.product(SPECIAL, repeat=2 if name == "power" else arity):
         f = (lambda x: BUILT_IN[name](1, *x)) if name == "take" else lambda x: BUILT_IN[name](*x)
         x = values(inputs)

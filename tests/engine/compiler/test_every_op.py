@@ -13,7 +13,7 @@ POINTS = [0.0, -0.0, 1.0, -1.0, 0.375, -0.75, 2.0, -2.5, inf, -inf, nan]
 FEW = [0.0, -0.0, 0.375, -2.5, inf, nan]
 PAIRS = {"add", "sub", "mul", "div", "pow", "arctan2", "hypot", "maximum", "minimum"}
 PAIRS |= {"less", "at_most", "equal", "unequal", "and", "or"}
-PAIRS |= {"fmod", "mod", "floor_divide", "copysign", "nextafter", "like"}
+PAIRS |= {"fmod", "mod", "floor_divide", "copysign", "nextafter", "like", "nearest_rest"}
 EXPONENTS = [0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.5]
 OF_MANY = {"logsumexp": logsumexp, "largest": np.max, "smallest": np.min}
 SUMS = {"dot", *OF_MANY}  # in which the order, and so the sign of a zero, is free
@@ -31,6 +31,8 @@ def cases():
             yield name, lambda *xs, f=OF_MANY[name]: f(np.stack(xs)), [POINTS] * 2
         elif name == "where":
             yield name, op, [[0.0, -0.0, 2.0, nan], FEW, FEW]
+        elif name == "fma":
+            yield name, op, [FEW, FEW, FEW]
         elif name == "dot":
             yield name, op, [FEW, [1.0, inf], FEW, [0.0, 2.0]]
         elif name != "peak":  # which only the eager logsumexp uses

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays.array import floats
+
 _NOTHING: Any = object()
 
 
@@ -15,6 +17,17 @@ def total(items: Iterable[Any], /, start: Any = 0) -> Any:
     for x in items:
         start = start + x
     return start
+
+
+def careful_total(items: Iterable[Any], /) -> Any:
+    """Keep what each addition rounds away, and add that at the end."""
+    so_far, lost = 0.0, 0.0
+    for x in items:
+        a, b = floats(so_far), floats(x)
+        share = (a + b) - a
+        lost = lost + ((a - ((a + b) - share)) + (b - share))
+        so_far = so_far + float(x)
+    return so_far + (lost if lost == lost else 0.0)
 
 
 def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
@@ -26,6 +39,8 @@ def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
 def fold(function: Callable[[Any, Any], Any], items: Iterable[Any], start: Any = _NOTHING) -> Any:
     if start is _NOTHING:
         items = list(items)
+        if len(items) == 0:
+            raise TypeError("reduce() of empty iterable with no initial value")
         start, items = items[0], items[1:]
     for x in items:
         start = function(start, x)
@@ -44,11 +59,15 @@ def running(items: Any, function: Callable[[Any, Any], Any], start: Any) -> list
     return out
 
 
-def average(items: Iterable[Any]) -> Any:
+def average(items: Iterable[Any], weights: Iterable[Any] | None = None) -> Any:
     items = list(items)
     if len(items) == 0:
         raise StatisticsError("a mean needs at least one number")
-    return total(items) / len(items)
+    if weights is None:
+        return careful_total(items) / len(items)
+    weights = list(weights)
+    products = [x * weight for x, weight in zip(items, weights, strict=True)]
+    return careful_total(products) / careful_total(weights)
 
 
 def listed(items: Iterable[Any]) -> list[Any]:

@@ -88,7 +88,7 @@ def _in_python(function: Function, *first: Any) -> Function:
 
 for _original, _function in (
     (sum, _in_python(prelude.total)),
-    (math.fsum, _in_python(prelude.total)),
+    (math.fsum, _in_python(prelude.careful_total)),
     (math.prod, _in_python(prelude.product)),
     (functools.reduce, _in_python(prelude.fold)),
     (max, _in_python(prelude.extreme, partial(compare, "gt"))),
