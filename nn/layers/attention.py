@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from engine import softmax, values
 from nn.layers.dropout import dropout
 from nn.layers.linear import Linear, linear
-from nn.layers.options import Seed, Standard, generator, share, uniform, whole
+from nn.layers.options import Seed, Standard, noise, share, uniform, whole
 from nn.layers.samples import shaped
 
 
@@ -39,7 +39,7 @@ class MultiheadAttention(Standard):
         self.vdim = None if vdim in (None, width) else whole("vdim", vdim)
         self.dropout, self.bias = share("dropout", dropout), bool(bias)
         self.batch_first = bool(batch_first)  # one sample has no batch axis, so it changes nothing
-        self.rng = generator(seed)
+        self.rng = noise(seed)
 
         def xavier(rows: int, columns: int, label: str) -> Any:
             return uniform(self.rng, math.sqrt(6 / (rows + columns)), (rows, columns), label, dtype)

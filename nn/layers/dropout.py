@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from nn.layers.options import Seed, Standard, generator, share
+from nn.layers.options import Seed, Standard, noise, share
 from nn.layers.samples import array
 
 
@@ -22,7 +22,7 @@ class Dropout(Standard):
     only_for_training = ("p",)
 
     def __init__(self, p: float = 0.5, *, seed: Seed = None, dtype: DTypeLike = "float64") -> None:
-        self.p, self.rng = share("p", p), generator(seed)
+        self.p, self.rng = share("p", p), noise(seed)
 
     def __call__(self, x: Any) -> Any:
         return dropout(array(x), self.p if self.training else 0, self.rng)

@@ -28,6 +28,18 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(random.getrandbits(128) if seed is None else seed)
 
 
+class _Unseeded(np.random.Generator):
+    """Its deep copies draw their own numbers, so a stack of copies of one block drops out apart."""
+
+    def __deepcopy__(self, memo: Any) -> np.random.Generator:
+        return self.spawn(1)[0]
+
+
+def noise(seed: Seed) -> np.random.Generator:
+    """Return the generator for a layer to keep."""
+    return _Unseeded(generator(seed).bit_generator) if seed is None else generator(seed)
+
+
 def whole(name: str, size: Any, least: int = 1) -> int:
     """Check a size."""
     if not isinstance(size, Integral) or int(size) < least:

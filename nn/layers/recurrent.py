@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from engine import relu, sigmoid, tanh, watched
 from nn.layers.dropout import dropout
 from nn.layers.linear import linear
-from nn.layers.options import Seed, Standard, generator, limited, share, uniform, whole
+from nn.layers.options import Seed, Standard, limited, noise, share, uniform, whole
 from nn.layers.samples import shaped
 
 _TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -30,7 +30,7 @@ class _Recurrent(Standard):
         self.num_layers, self.bias = whole("num_layers", num_layers), bool(bias)
         self.batch_first = bool(batch_first)  # one sample has no batch axis, so it changes nothing
         self.dropout, self.bidirectional = share("dropout", dropout), bool(bidirectional)
-        self.rng, self.dtype = generator(seed), np.dtype(dtype)
+        self.rng, self.dtype = noise(seed), np.dtype(dtype)
         rows, ways = self._gates * hidden_size, 2 if bidirectional else 1
         limited(num_layers, ways, rows, hidden_size)
         for layer in range(num_layers):

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -103,3 +104,14 @@ def test_rows_that_are_lists_stay_lists():
     assert nn.predict(model, rows).ravel() == pytest.approx(outputs)
     history = nn.fit(model, rows, [0, 0], optimizer=optimizer, epochs=1, progress=False)
     assert history.loss == [pytest.approx(np.mean(np.square(outputs)))]
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_deep_copies_of_a_layer_drop_out_apart_unless_it_has_a_seed(seed):
+    block, x = nn.Sequential(nn.Dropout(0.5, seed=seed)), np.ones(64)
+    copies = [copy.deepcopy(block) for _ in range(3)]
+    copies.append(copy.deepcopy(copies[0]))
+    twin = pickle.loads(pickle.dumps(block))
+    masks = [engine.jit(layer)(x).tobytes() for layer in (block, *copies)]
+    assert len(set(masks)) == (5 if seed is None else 1)
+    assert engine.jit(twin)(x).tobytes() == masks[0]
