@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from functools import cached_property, partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from engine.compiler.capture.flow.branches import switch
 from engine.compiler.capture.flow.scopes import MARK, unwrapped
 from engine.compiler.capture.flow.sequences import VIEWS, Clause, Cursor, TracedRange
-from engine.compiler.capture.guards.origins import is_library
+from engine.compiler.capture.guards.origins import is_library, package_of
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.identity import need_the_very
@@ -28,6 +28,7 @@ from engine.compiler.capture.tape.places import Attribute, Contents, Item
 from engine.compiler.capture.tape.tape import Tape, active, current
 from engine.value import Value
 from engine.watching.likeness import ABSENT, from_class
+from engine.watching.watched import watched
 
 SIMPLE = frozenset(
     {float, int, bool, type(None), Traced, TracedArray, TracedList, FunctionType, ModuleType, tuple}
@@ -149,9 +150,17 @@ def attribute(owner: Any, name: str) -> Any:
             x = tape.call(found.func, owner)
             _set_stored(tape, owner, name, x)
             return x
+        if type(found) is GetSetDescriptorType and _is_setting(tape, owner, name):
+            return watched(getattr)(owner, name)
         if name == "flat" and kind is np.ndarray and owner.flags.c_contiguous:
             return owner.reshape(-1)
     return getattr(owner, name)
+
+
+def _is_setting(tape: Tape, owner: Any, name: str) -> bool:
+    """Say whether this is a number or a string that a library's object keeps in C."""
+    is_foreign = package_of(owner) not in (None, "builtins", "numpy") and tape.is_outside(owner)
+    return is_foreign and isinstance(getattr(owner, name), (int, float, str))
 
 
 def _set_stored(tape: Tape, owner: Any, name: str, x: Any) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
 from engine.arrays.dispatch import apply_function, apply_ufunc, replacement
 from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
-from engine.compiler.capture.guards.origins import package_of
+from engine.compiler.capture.guards.origins import REPORTERS, package_of
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
     STAND_INS,
@@ -33,7 +33,8 @@ from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
 from engine.compiler.capture.tape.tape import Tape
 from engine.value import Value
-from engine.watching.likeness import ABSENT
+from engine.watching.likeness import ABSENT, alike
+from engine.watching.watched import watched
 
 _OPAQUE = (
     "calls {}, which needs the plain numbers of traced values. Call it outside the compiled "
@@ -96,7 +97,10 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
             return checked_math(ours, *args) if is_math else ours(*args, **kwargs)
         if is_ours:
             return fresh(function(*args, **kwargs))
-        return fresh(_watched(tape, function, owner, args, kwargs))
+        result = _watched(tape, function, owner, args, kwargs)
+        if _reads_a_setting(function, args, kwargs, result):
+            watched(function)(*args, **kwargs)
+        return fresh(result)
     except (TypeError, AttributeError, ValueError, IndexError, NotImplementedError) as error:
         if tape.again:  # NumPy puts errors of its own in place of others
             raise tape.again from None
@@ -112,6 +116,20 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
             raise
         problem = f"calls {_name(function)}, which cannot take traced values: {error}"
     tape.refuse(problem, _causes((args, kwargs)))
+
+
+def _reads_a_setting(function: Any, args: Any, kwargs: Any, result: Any) -> bool:
+    """Say whether a library was asked for something by name, or with no argument at all."""
+    owner = getattr(function, "__self__", None)
+    if not isinstance(owner, (ModuleType, NoneType)) or isinstance(function, type):
+        return False
+    if package_of(owner or function) in (None, "builtins", *REPORTERS):
+        return False
+    if {*map(type, args), *map(type, kwargs.values())} - {str}:
+        return False
+    is_getter = getattr(function, "__name__", "").lstrip("_").startswith("get")
+    is_answer = is_getter or isinstance(result, (int, float, str))
+    return is_answer and alike(result, function(*args, **kwargs))
 
 
 def _is_pure(function: Any) -> bool:

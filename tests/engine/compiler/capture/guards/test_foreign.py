@@ -1,5 +1,7 @@
 """The objects of libraries: one trace while they stay as they are, and a new one when not."""
 
+import contextlib
+import decimal
 import importlib
 import math
 import os
@@ -145,3 +147,32 @@ def test_a_renamed_copy_of_nn_is_guarded_alike(tmp_path):
     )
     ours, theirs = python(code, PYTHONPATH=str(tmp_path))
     assert ours == theirs and b"Neuron.__call__" in ours
+
+
+def test_decimals_precision_is_read_at_each_call():
+    with decimal.localcontext() as context:
+        follows(lambda x: x * decimal.getcontext().prec, lambda: setattr(context, "prec", 5))
+
+
+SETTINGS = {
+    "sklearn": (
+        lambda library: library.get_config()["working_memory"],
+        lambda library: library.config_context(working_memory=7),
+    ),
+    "pandas": (
+        lambda library: library.get_option("display.precision"),
+        lambda library: library.option_context("display.precision", 2),
+    ),
+    "torch": (lambda library: library.is_grad_enabled() + 1, lambda library: library.no_grad()),
+    "numpy": (
+        lambda library: library.get_printoptions()["precision"],
+        lambda library: library.printoptions(precision=2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_setting_that_a_library_keeps_is_read_at_each_call(name):
+    library, (read, changed) = pytest.importorskip(name), SETTINGS[name]
+    with contextlib.ExitStack() as stack:
+        follows(lambda x: x * read(library), lambda: stack.enter_context(changed(library)))
