@@ -9,9 +9,9 @@ import linecache
 import sys
 from functools import lru_cache
 from inspect import getattr_static
-from itertools import islice
 from types import CodeType, FrameType
 
+from engine.expressions import span
 from engine.tracing import users_line
 
 # These run in C, in some versions of NumPy or in all, so
@@ -73,9 +73,7 @@ def _named(name: ast.expr, frame: FrameType) -> object:
 @lru_cache(maxsize=256)
 def _called(code: CodeType, offset: int) -> ast.expr | None:
     """Return the `f` of `f(...)`, if that is the source at this place."""
-    first, last, start, end = next(islice(code.co_positions(), offset // 2, None))
-    if first is None or last is None:
-        return None
+    (first, start), (last, end) = span(code, offset)
     lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
     lines[-1] = lines[-1][:end]
     try:

@@ -95,7 +95,7 @@ class Tensor:
     def read(self) -> NDArray[Any]:
         """Return the numbers."""
         leaves, free = self._sorted
-        return np.reshape(floats(self.entries) if free else leaves.data, self.shape)
+        return np.reshape(floats(self.entries) if free else np.asarray(leaves.data), self.shape)
 
     def write(self, numbers: NDArray[Any]) -> None:
         """Set the entries that are leaves."""

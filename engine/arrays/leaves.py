@@ -10,11 +10,31 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine import tracing
 from engine.arrays.array import Array, places_of
+from engine.arrays.mirror import Mirror
 from engine.arrays.storage import Parameter, Places
+from engine.expressions import is_inside, running_expression
 from engine.value import Value
 
 Table = tuple[Sequence[Value], tuple[int, ...]]
 LARGE = 2048  # leaves. Smaller tables share a buffer, as each one adds to the cost of a call.
+
+
+def _field(name: str, doc: str) -> Any:
+    """Make `data` or `grad`: a copy, except to a write in the same expression: `p.data[0] = 1`."""
+
+    def read(self: Leaves) -> NDArray[Any]:
+        reading = running_expression()
+
+        def changed(numbers: NDArray[Any]) -> None:
+            if is_inside(reading, running_expression()):
+                write(self, numbers)
+
+        return Mirror.of(self.places.read(name), changed)
+
+    def write(self: Leaves, numbers: ArrayLike) -> None:
+        self.places.write(name, numbers)
+
+    return property(read, write, doc=doc)
 
 
 class Leaves(list[Value]):
@@ -78,23 +98,8 @@ class Leaves(list[Value]):
             self._places.append(Places(self))
         return self._places[0]
 
-    @property
-    def data(self) -> NDArray[Any]:
-        """A copy of every leaf's data. Assign to it to set them all."""
-        return self.places.read("data")
-
-    @data.setter
-    def data(self, numbers: ArrayLike) -> None:
-        self.places.write("data", numbers)
-
-    @property
-    def grad(self) -> NDArray[Any]:
-        """A copy of every leaf's gradient. Assign to it to set them all."""
-        return self.places.read("grad")
-
-    @grad.setter
-    def grad(self, numbers: ArrayLike) -> None:
-        self.places.write("grad", numbers)
+    data: Any = _field("data", "A copy of every leaf's data. Assign to it to set them all.")
+    grad: Any = _field("grad", "A copy of every leaf's gradient. Assign to it to set them all.")
 
     def zero_grad(self) -> None:
         """Set every leaf's gradient to zero."""

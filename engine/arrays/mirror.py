@@ -1,4 +1,4 @@
-"""Mirror: a float array that reports each write, for Values whose numbers no view can reach."""
+"""Mirror: a float array that reports each write, for numbers that no view can reach."""
 
 from __future__ import annotations
 
@@ -56,8 +56,10 @@ class Mirror(np.ndarray):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
-        if result is None:  # as from copyto, put and fill_diagonal
-            self.report()
+        first = args[0] if args else next(iter(kwargs.values()))
+        written = first if result is None else kwargs.get("out")  # None comes from copyto and put
+        if isinstance(written, Mirror):
+            written.report()
         return result
 
     __setitem__, fill, put, sort = map(_reporting, ("__setitem__", "fill", "put", "sort"))

@@ -111,3 +111,28 @@ def test_joined_leaves_keep_their_order_and_can_drop_repeats():
     mixed = Leaves.joined([[loose], whole, [loose]])
     assert not mixed.located and type(loose) is Value
     assert mixed.distinct().data.tolist() == [7, 1, 2, 5, 3, 4, 6]
+
+
+def test_a_write_in_the_expression_that_reads_the_numbers_reaches_the_leaves():
+    p = Leaves([*values([1.0, 2.0]), Value(3.0)])
+    p.data[0] = 5
+    p.data[1:] += 1
+    p.data.reshape(3, 1)[2][0] *= 2
+    assert [leaf.data for leaf in p] == [5, 3, 8]
+    p.grad.fill(4)
+    p.grad[:1] = -9
+    np.clip(p.grad, -1, 2, out=p.grad)
+    assert [leaf.grad for leaf in p] == [-1, 2, 2]
+    np.copyto(p.grad, p.data)
+    np.dot(2 * np.eye(3), p.grad, out=p.data)
+    assert [leaf.data for leaf in p] == [10, 6, 16]
+
+
+def test_numbers_that_are_kept_or_passed_on_are_a_copy():
+    p = Leaves(values([1.0, 2.0]))
+    average, kept = p.data, [p.data]
+    average *= 0.5
+    average[0] += p.data[1]
+    np.add(kept[0], p.data, out=kept[0])
+    (lambda numbers: numbers.fill(0))(p.data)
+    assert (p.data.tolist(), average.tolist(), kept[0].tolist()) == ([1, 2], [2.5, 1], [2, 4])
