@@ -32,7 +32,7 @@ from engine.watching.watched import Unwatched as Unwatched
 
 CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
 
-_SHORT = 8  # up to this many entries are tested one by one
+_SHORT = 8  # up to this many entries are tested one by one, or its square if == cannot tell
 _FEW = 4  # and up to this many absent names
 _COPIED = 2048  # bytes up to which copying an array beats asking for its buffer
 _NUMBERS = (float, int, np.number, np.bool_)
@@ -267,9 +267,10 @@ def _row(saved: list[Any], view: str, what: str, *operands: Any) -> Fact:
         test = "{0} == " + view
     elif view == "{1}" and comparable and not numbers:
         test = _ROW
-    elif view == "{1}" and len(saved) <= _SHORT:
-        each = "".join(f" and {{1}}[{k}] is {{0}}[{k}]" for k in range(len(saved)))
-        test = f"len({{1}}) == {len(saved)}{each} or {test}"
+    elif view == "{1}" and len(saved) <= (_SHORT if comparable else _SHORT**2):
+        count, operands = len(operands) + 1, (*operands, *saved)
+        each = "".join(f" and x[{k}] is {{{count + k}}}" for k in range(len(saved)))
+        test = f"len(x := {{1}}) == {len(saved)}{each} or {test}"
     elif comparable and len(saved) > _SHORT:
         zeros = [k for k, x in enumerate(saved) if type(x) in numbers and x == 0]  # have signs
         count, operands = len(operands), (*operands, [saved[k] for k in zeros], zeros)
