@@ -23,8 +23,10 @@ class Joint(Op):
     results: Sequence[float]
     gradients: list[float] | None = None  # of the outputs, from the last `backward()`
 
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__  # other ops are frozen
+
     def __init__(self, name: str) -> None:
-        vars(self).update(name=name, symbol=name)
+        self.name = self.symbol = name  # type: ignore[misc]
 
     def pull(self, seeds: NDArray[np.float64], deliver: bool) -> Sequence[float | None]:
         """Return each parent's gradient, given each output's, which is -0.0 where it has none.
@@ -109,7 +111,7 @@ class _Part(Value):
     def _grad(self, g: float) -> None:
         joint = self._joint
         if joint.gradients is None:
-            vars(joint)["gradients"] = [NO_GRADIENT] * len(joint.results)
+            joint.gradients = [NO_GRADIENT] * len(joint.results)
         joint.gradients[self._index] = g
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,7 +129,7 @@ class Hub(_Part):
         self._index = 0
         self.op = op
         self._parents = parents
-        self._seen = [parent._data for parent in parents]
+        self._seen = [parent._data for parent in parents] if parents else []
         self._born = next(births)
 
     @property
@@ -160,6 +162,5 @@ class Output(_Part):
 
 def joined(op: Joint, parents: Iterable[Value], numbers: Any) -> list[Value]:
     """Return a Value for each of `numbers`, which `op` computed from `parents`."""
-    results = numbers.ravel().tolist() if isinstance(numbers, np.ndarray) else list(numbers)
-    vars(op)["results"] = results  # an Op is frozen, which makes assigning slow
+    op.results = numbers.ravel().tolist() if isinstance(numbers, np.ndarray) else list(numbers)
     return list(op._outputs(Hub(op, tuple(parents))))

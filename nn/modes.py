@@ -1,7 +1,5 @@
 """Whether this thread is in `fit`, its validation or `predict`, for layers and losses to ask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
@@ -12,14 +10,17 @@ Task = Literal["fit", "validation", "predict"]
 _task: ContextVar[Task | None] = ContextVar("task", default=None)
 
 
-@contextmanager
-def within(task: Task) -> Iterator[None]:
-    """Run a block as part of `task`."""
-    token = _task.set(task)
-    try:
-        yield
-    finally:
-        _task.reset(token)
+class within:
+    """Run a block as part of `task`. A generator would take a tenth of `predict` for one row."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def __enter__(self) -> None:
+        self.token = _task.set(self.task)
+
+    def __exit__(self, *_: object) -> None:
+        _task.reset(self.token)
 
 
 @watched

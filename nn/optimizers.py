@@ -15,7 +15,7 @@ from nn.parts import Tensor, contents, is_computed, search
 
 
 def _checked(name: str, x: Any, below: float = math.inf) -> float:
-    if not isinstance(x, Real) or not 0 <= float(x) < below:
+    if not isinstance(x, (float, Real)) or not 0 <= float(x) < below:
         limit = f" and below {below:g}" if below < math.inf else ""
         raise ValueError(f"{name} must be a finite number from 0 up{limit}, not {x!r}")
     return float(x)

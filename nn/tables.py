@@ -87,9 +87,10 @@ def column_names(data: Any) -> list[str]:
 
 def require_columns(data: Any, name: str, fitted: list[str]) -> None:
     """Refuse a DataFrame whose columns are not those of the training data, in that order."""
-    names = column_names(data)
+    if not fitted or (names := column_names(data)) == fitted:
+        return
     unnamed = any(x == list(map(str, range(len(x)))) for x in (names, fitted))
-    if names != fitted and (sorted(names) == sorted(fitted) or not unnamed):
+    if sorted(names) == sorted(fitted) or not unnamed:
         raise ValueError(
             f"{name} has the columns {_shown(names, fitted)} where the training data has "
             f"{_shown(fitted, names)}. Select the same columns in the same order, or pass "

@@ -49,30 +49,36 @@ def all_of(facts: Iterable[Fact]) -> Callable[[], bool]:
 
     lines = []
     for tests, rows in _forms(facts):
-        if len(rows) <= _UNROLLED and len(tests) == 1:
-            lines += [f"if not ({tests[0].format(*map(named, row))}): return False" for (row,) in rows]
-            continue
-        varying: dict[tuple[int, ...], tuple[str, Sequence[Any]]] = {}
-
-        def variable(column: Sequence[Any], varying: Any = varying) -> str:
-            if len(set(key := tuple(map(id, column)))) == 1:
-                return named(column[0])
-            return varying.setdefault(key, (f"x{len(varying)}", column))[0]
-
-        operands = (map(variable, zip(*each, strict=True)) for each in zip(*rows, strict=True))
-        whole = " and ".join(f"({test.format(*x)})" for test, x in zip(tests, operands, strict=True))
-        targets = "".join(f"{name}, " for name, _ in varying.values())
-        table = list(zip(*(column for _, column in varying.values()), strict=True)) or [()]
-        lines += [f"for ({targets}) in {named(table)}:", f"  if not ({whole}): return False"]
+        if len(rows) > _UNROLLED or len(tests) > 1:
+            lines += _loop(tests, rows, named)
+        else:
+            lines += [f"if not ({tests[0].format(*map(named, x))}): return False" for (x,) in rows]
     body = "\n  ".join([*lines, "return True"])
     exec(f"def unchanged():\n try:\n  {body}\n except Exception: return False", namespace)
     checker: Callable[[], bool] = namespace.pop("unchanged")  # left in, it would be a cycle
     return checker
 
 
+def _loop(tests: Sequence[str], rows: list[Any], named: Callable[[Any], str]) -> list[str]:
+    """Write a loop over the operands that differ from row to row."""
+    varying: dict[tuple[int, ...], tuple[str, Sequence[Any]]] = {}
+
+    def variable(column: Sequence[Any]) -> str:
+        if len(set(key := tuple(map(id, column)))) == 1:
+            return named(column[0])
+        return varying.setdefault(key, (f"x{len(varying)}", column))[0]
+
+    operands = (map(variable, zip(*each, strict=True)) for each in zip(*rows, strict=True))
+    whole = " and ".join(f"({test.format(*x)})" for test, x in zip(tests, operands, strict=True))
+    targets = "".join(f"{name}, " for name, _ in varying.values())
+    table = list(zip(*(column for _, column in varying.values()), strict=True)) or [()]
+    return [f"for ({targets}) in {named(table)}:", f"  if not ({whole}): return False"]
+
+
 def _forms(facts: Iterable[Fact]) -> Iterable[tuple[tuple[str, ...], list[Any]]]:
     """Pair tests that go together with the operands for each time that they are made."""
-    by_object, alike, forms = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_object, alike = defaultdict(list), defaultdict(list)
+    forms: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
     for fact in facts:
         by_object[id(fact.operands[1])].append(fact)
     for about in by_object.values():

@@ -17,7 +17,7 @@ from engine.compiler.ir.form import F64, INT, OPEN, Atom, Buffer, DType, Index, 
 from engine.compiler.ir.rewriting import Place, View
 from engine.compiler.passes.rows import Batch, Rows, RowWriter, copy, divide, part
 from engine.compiler.runtime.function import Function
-from engine.compiler.runtime.node import run
+from engine.compiler.runtime.node import record, run
 from engine.compiler.runtime.pieces import result, stacked
 from engine.compiler.runtime.traces import Traced
 
@@ -118,6 +118,8 @@ class Plan:
         if not count:
             empty = (np.empty((0, *x.shape[1:]), x.dtype) for x in function.outputs)
             return stacked(self.result, empty)
+        if self.mean and traced.is_loss:
+            return record(function, self.slots, [*pieces, count])[1][0]
         outputs = iter(run(function, self.slots, [*pieces, count], count))
         returned = result(self.result, outputs) if self.mean else stacked(self.result, outputs)
         if traced.trace.commit is not None:

@@ -9,13 +9,15 @@ import numpy as np
 from engine import tracing
 from engine.compiler.ir.form import F64, BatchMean, Literal, Statement, Store
 from engine.compiler.runtime.function import Function
-from engine.compiler.runtime.node import run
+from engine.compiler.runtime.node import record, run
 from engine.compiler.runtime.pieces import result
 from engine.compiler.runtime.traces import Traced
 
 
 def call(traced: Traced, function: Function, pieces: list[Any]) -> Any:
     """Return what the function returns, and change what it changes."""
+    if traced.is_loss:
+        return record(function, traced.slots, pieces)[1][0]
     outputs = iter(run(function, traced.slots, pieces))
     returned = result(traced.result, outputs)
     if traced.trace.commit is not None:

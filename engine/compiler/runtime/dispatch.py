@@ -29,24 +29,18 @@ class Dispatcher:
     ) -> None:
         self.function, self.traces, self.owner, self.offer = function, traces, owner, offer
         self.lengths = Lengths(function)
-        self._padded_shortcut: Way = _miss
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := tracing.recorder()) is not None:
             return recorder.call(self.function, *args, **kwargs)
         longer = self.lengths.padded(args)
-        if longer and (returned := self._padded_shortcut(*longer, **kwargs)) is not _miss:
-            return returned
         padded = longer and self._padded(longer, kwargs)
         traced, pieces = padded or self._traced(self.function, args, kwargs, self.owner)
         function = traced.make(alone)
         driver = partial(self._one_call, traced, function)
         returned = driver(pieces, args, kwargs)
-        if bind := _shortened("call", traced, function):
-            if not padded:
-                self.offer("call", bind(self.call, driver))
-            elif traced.trace.commit is None:  # or else the driver would need the real arguments
-                self._padded_shortcut = bind(_miss, driver)
+        if bind := _shortened("call", traced, function, self.lengths.positions if padded else ()):
+            self.offer("call", bind(self.call, driver))
         return returned
 
     def _one_call(
@@ -142,18 +136,15 @@ class Dispatcher:
         return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, plan.mean)
 
 
-def _miss(*args: Any, **kwargs: Any) -> Any:
-    """The general path of a shortcut whose caller goes on by itself."""
-    return _miss
-
-
-def _shortened(way: str, traced: Traced, function: Function) -> Callable[[Way, Way], Way] | None:
+def _shortened(
+    way: str, traced: Traced, function: Function, padded: tuple[int, ...] = ()
+) -> Callable[[Way, Way], Way] | None:
     """Return the shortcut, which is worth making only for a function that is used again."""
     function.calls += 1
     if function.calls < 2:
         return None
     is_plain = not (function.seeded or traced.trace.implicit or traced.trace.commit)
-    return traced.make(shortcut, function, function.code.usual if is_plain else None, way)
+    return traced.make(shortcut, function, function.code.usual if is_plain else None, way, padded)
 
 
 def _skipped_effects(traced: Traced, error: Exception) -> bool:

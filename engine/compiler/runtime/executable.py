@@ -119,8 +119,10 @@ class Paused:
     def resume(self, arrays: Arrays) -> Paused | None:
         """Run what follows the Pause, any number of times."""
         workspace, (rest, growing) = self._workspace, self._executable._rest
-        kept = workspace.views(self._executable._buffers)
-        return rest.run([*arrays, *kept, *(np.array(workspace.length(x)) for x in growing)])
+        arrays = [*arrays, *workspace.views(self._executable._buffers)]
+        for buffer in growing:
+            arrays.append(np.array(workspace.length(buffer)))
+        return rest.run(arrays)
 
     def __del__(self) -> None:
         if len(self._executable._free) < 4:  # many paused runs at once are no reason to keep them

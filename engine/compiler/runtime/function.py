@@ -64,7 +64,7 @@ class Function:
 
         One number is taken for a loss, unless it is of so many rows as to be a score.
         """
-        return "both_ways" in vars(self) or (self.is_one_value and self.rows[1] <= tuning.TILE)
+        return (self.is_one_value and self.rows[1] <= tuning.TILE) or "both_ways" in vars(self)
 
     @cached_property
     def is_one_value(self) -> bool:
@@ -132,6 +132,11 @@ class Function:
         return [shaped(store.data, store) for store in self.stores]
 
     @cached_property
+    def captured_arrays(self) -> list[NDArray[Any]]:
+        """An array for each external between the inputs and the outputs."""
+        return [*self.weights, *self.constants.values()]
+
+    @cached_property
     def gradients(self) -> list[NDArray[Any]]:
         return [shaped(store.grad, store) for store in self.stores]
 
@@ -155,8 +160,8 @@ class Function:
         return [np.empty(x.shape, x.dtype) for x in more]
 
     @cached_property
-    def spare(self) -> list[list[NDArray[Any]]]:
-        """Memory for copies of the weights."""
+    def spare(self) -> list[Any]:
+        """The arrays of calls that have been dropped."""
         return []
 
     def blanks(self, rows: int = 0) -> list[NDArray[Any]]:

@@ -32,8 +32,16 @@ def _length(x: Any) -> int:
     return len(x) if type(x) is np.ndarray and x.ndim and not x.dtype.hasobject else 0
 
 
-def _padded(x: Any, more: int) -> Any:
-    return x + x[-1:] * more if type(x) is list else np.concatenate([x, x[-1:].repeat(more, 0)])
+def lengths_for(room: int) -> tuple[int, int]:
+    """Return the least and the greatest length that is padded to `room`."""
+    return 1 if room == tuning.LEAST_ROOM else room // 2 + 1, room
+
+
+def padded(x: Any, more: int) -> Any:
+    """Repeat the last entry."""
+    if type(x) is list:
+        return x + x[-1:] * more
+    return x.take(np.arange(len(x) + more), 0, mode="clip")
 
 
 def _shortened(
@@ -65,7 +73,7 @@ class Lengths:
             return None
         longer, more = [n, *args], _room(n) - n
         for k in self.positions:
-            longer[k + 1] = _padded(args[k], more)
+            longer[k + 1] = padded(args[k], more)
         return longer
 
     def _note(self, lengths: list[int]) -> None:

@@ -17,37 +17,46 @@ from engine.compiler.passes.careful import Careful
 from engine.compiler.runtime.function import Function
 from engine.compiler.runtime.pieces import members, numbers, stored_at
 from engine.forking import lasting_lock
-from engine.joint import Joint, joined
+from engine.joint import Hub, Joint, joined
 from engine.value import Value, constant
 
 Arrays = list[NDArray[Any]]
+_COPIED = repeat(True)
 _delivering = lasting_lock()  # compiled code adds to the gradients without the GIL
 
 
 def run(function: Function, slots: Sequence[Slot], pieces: Sequence[Any], rows: int = 0) -> Arrays:
     """Return the outputs for a piece for each input: arrays of numbers, or of Values."""
     if not function.seeded:
-        outputs, inputs = function.blanks(rows), map(numbers, slots, pieces)
+        outputs = function.blanks(rows)
         function.code.run(
-            [*inputs, *function.weights, *function.constants.values(), *outputs], outputs
+            [*map(numbers, slots, pieces), *function.captured_arrays, *outputs], outputs
         )
         return outputs
-    stored, parents = {}, []
-    for k in function.passed:
-        if found := _Stored.of(pieces[k]):
-            stored[k] = found
-        else:
-            parents += members(pieces[k])
-    call = CompiledCall(function, list(map(numbers, slots, pieces, repeat(True))), stored)
-    made, done = call.values(parents), 0
+    call, made = record(function, slots, pieces)
+    done = 0
     outputs = []
-    for k, output in enumerate(call.outputs):
+    for k, output in enumerate(call.frame.outputs):
         if k in function.seeded:
             objects = np.fromiter(made[done : (done := done + output.size)], object, output.size)
             outputs.append(objects.reshape(output.shape))
         else:
             outputs.append(output.copy())
     return outputs
+
+
+def record(
+    function: Function, slots: Sequence[Slot], pieces: Sequence[Any]
+) -> tuple[CompiledCall, list[Value]]:
+    """Run a function that gives Values. Return its op, and a Value for each seeded number."""
+    stored, parents = {}, []
+    for k in function.passed:
+        if found := _Stored.of(pieces[k]):
+            stored[k] = found
+        else:
+            parents += members(pieces[k])
+    call = CompiledCall(function, [*map(numbers, slots, pieces, _COPIED)], stored, function.weights)
+    return call, call.values(parents)
 
 
 class _Stored(NamedTuple):
@@ -67,68 +76,56 @@ class _Stored(NamedTuple):
             store.reached = True
 
 
-class _Weights:
-    """The weights as a call saw them. Their memory serves another call once they are dropped."""
+class _Frame:
+    """The weights as a call saw them, and its outputs. Once dropped, they serve another call."""
 
-    __slots__ = ("arrays", "spare")
+    __slots__ = ("arrays", "outputs", "spare", "weights")
 
     def __init__(self, function: Function) -> None:
         self.spare = function.spare
         try:
-            self.arrays = self.spare.pop()
+            self.weights, self.outputs, self.arrays = self.spare.pop()
         except IndexError:
-            self.arrays = [
-                aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in function.weights
-            ]
+            weights = [aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in function.weights]
+            self.weights, self.outputs = weights, function.blanks()
+            self.arrays = [*weights, *function.constants.values(), *self.outputs]
 
     def __del__(self) -> None:
-        if len(self.spare) < 2:
-            self.spare.append(self.arrays)
+        if len(self.spare) < 2 and hasattr(self, "arrays"):
+            self.spare.append((self.weights, self.outputs, self.arrays))
 
 
 class CompiledCall(Joint):
     """The op of one call. It holds its own copy of all that the call read, and the workspace."""
 
-    function: Function
-    inputs: Arrays
-    weights: _Weights
-    stored: dict[int, _Stored]  # by input
-    outputs: Arrays
-    arrays: Arrays  # for the externals up to the seeds
-    paused: Any  # None until the code for both ways has run
-
     def __init__(
-        self, function: Function, inputs: Arrays, stored: dict[int, _Stored],
-        weights: _Weights | None = None,
-    ) -> None:  # fmt: skip
-        source, outputs = weights.arrays if weights else function.weights, function.blanks()
-        weights = weights or _Weights(function)
-        arrays = [*inputs, *weights.arrays, *function.constants.values(), *outputs]
+        self, function: Function, inputs: Arrays, stored: dict[int, _Stored], weights: Arrays
+    ) -> None:
+        super().__init__(function.title)
+        self.function, self.inputs, self.stored = function, inputs, stored
+        self.frame = frame = _Frame(function)
+        self.paused: Any = None  # until the code for both ways has run
         if function.expects_backward:
-            paused = function.both_ways.run([*arrays, *source, *function.unused], outputs)
+            arrays = [*inputs, *frame.arrays, *weights, *function.unused]
+            self.paused = function.both_ways.run(arrays, frame.outputs)
         else:
-            for copy, array in zip(weights.arrays, source, strict=True):
+            for copy, array in zip(frame.weights, weights, strict=True):
                 copy[...] = array
-            paused = function.code.run(arrays, outputs)
-        arrays += weights.arrays
-        vars(self).update(  # an Op is frozen, which makes assigning slow
-            function=function, inputs=inputs, weights=weights, stored=stored, outputs=outputs,
-            arrays=arrays, paused=paused, name=function.title, symbol=function.title,
-        )  # fmt: skip
+            function.code.run([*inputs, *frame.arrays], frame.outputs)
 
     def values(self, parents: Sequence[Value]) -> list[Value]:
         """Make a Value for each number of the seeded outputs."""
-        made = []
-        for k in self.function.seeded:
-            made += self.outputs[k].ravel().tolist()
-        return joined(self, parents, made)
+        if self.function.is_one_value:  # a loss, whose every step in training comes this way
+            self.results = [self.frame.outputs[self.function.seeded[0]].item()]
+            return [Hub(self, tuple(parents))]
+        return joined(self, parents, _flat(self._seeded()))
 
     def send(self, node: Any, g: Any) -> Shares:
         function = self.function
         if function.passed or not function.is_one_value:
             return super().send(node, g)
-        vars(self)["gradients"] = [g + 0.0]  # a loss, whose every step in training comes this way
-        self._sweep([np.array(g + 0.0, self.outputs[function.seeded[0]].dtype)], deliver=True)
+        self.gradients = [g + 0.0]
+        self._sweep([np.array(g + 0.0, self.frame.outputs[function.seeded[0]].dtype)], True)
         return (), ()
 
     def pull(self, seeds: NDArray[Any], deliver: bool) -> list[float | None]:
@@ -152,26 +149,27 @@ class CompiledCall(Joint):
         return np.where(unreached, np.array(None), shares).tolist()  # type: ignore[no-any-return]
 
     def _sweep(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
-        function, code = self.function, self.function.both_ways
+        function, frame, code = self.function, self.frame, self.function.both_ways
+        arrays = [*self.inputs, *frame.arrays, *frame.weights]
         if self.paused is None:
-            self.paused = code.run([*self.arrays, *function.unused], self.outputs)
+            self.paused = code.run([*arrays, *function.unused], frame.outputs)
         try:
-            return self._resume(seeds, deliver)
+            return self._resume(arrays + seeds, deliver)
         except Careful:
             pass
-        self.paused = code.version(careful=True).run([*self.arrays, *function.unused])
-        passed, held, taps = self._resume(seeds, deliver)
+        self.paused = code.version(careful=True).run([*arrays, *function.unused])
+        passed, held, taps = self._resume(arrays + seeds, deliver)
         code.learn([*passed, *held, *taps])
         return passed, held, taps
 
-    def _resume(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
+    def _resume(self, arrays: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         """Return the gradients of the passed inputs, those of the Stores, and the taps."""
         function = self.function
-        passed = [_nothing(function.inputs[k]) for k in function.passed]
+        passed = [_nothing(function.inputs[k]) for k in function.passed] if function.passed else []
         held = function.gradients if deliver else list(map(_nothing, function.stores.values()))
-        taps = list(map(_nothing, function.taps.values()))
+        taps = list(map(_nothing, function.taps.values())) if function.sources else []
         with _delivering:
-            self.paused.resume([*self.arrays, *seeds, *passed, *held, *taps])
+            self.paused.resume([*arrays, *passed, *held, *taps])
         for store in function.stores if deliver else ():
             store.reached = True
         return passed, held, taps
@@ -184,8 +182,8 @@ class CompiledCall(Joint):
         flat = np.array([seed._data for seed in parents[count:]]) + 0.0
         flat[[seed is None for seed in seeds]] = -0.0
         arrays = [*self.inputs, *_split(flat, self._seeded())]
-        call = CompiledCall(function.derivative, arrays, self.stored, self.weights)
-        ends = np.cumsum([output.size for output in call.outputs])
+        call = CompiledCall(function.derivative, arrays, self.stored, self.frame.weights)
+        ends = np.cumsum([output.size for output in call.frame.outputs])
         shares = np.split(np.fromiter(call.values(parents), object), ends)
         passed, held = shares[: len(function.passed)], shares[len(function.passed) :]
         return [*self._loose(passed), *self._hidden(passed, held)]
@@ -199,10 +197,10 @@ class CompiledCall(Joint):
     def hidden_numbers(self) -> list[float]:
         """Their numbers, as the call saw them."""
         passed = [self.inputs[k] for k in self.function.passed]
-        return self._hidden(passed, self.weights.arrays).tolist()  # type: ignore[no-any-return]
+        return self._hidden(passed, self.frame.weights).tolist()  # type: ignore[no-any-return]
 
     def _seeded(self) -> Arrays:
-        return [self.outputs[k] for k in self.function.seeded]
+        return [self.frame.outputs[k] for k in self.function.seeded]
 
     def _loose(self, passed: Arrays) -> NDArray[Any]:
         """From an array for each passed input, take an entry for each parent."""

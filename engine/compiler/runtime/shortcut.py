@@ -16,6 +16,7 @@ import numpy as np
 from engine.compiler.capture.signature import EXACT, Fixed, Nest, Signature, Slot, slots
 from engine.compiler.ir.form import INT, OPEN, Buffer
 from engine.compiler.passes.careful import Careful
+from engine.compiler.runtime import lengths
 from engine.compiler.runtime.batch import Plan
 from engine.compiler.runtime.executable import Executable
 from engine.compiler.runtime.function import Function
@@ -36,8 +37,8 @@ def bind(general, driver):
     return shortcut
 """
 _DRIVEN = """
-        if {tests} and unchanged() and add_implicit(pieces := [{pieces}]):
-            return driver(pieces, args, kwargs)
+        if {tests} and unchanged(){implicit}:
+            return driver({pieces}, args, kwargs)
         return general(*args, **kwargs)
 """
 _DIRECT = """
@@ -64,16 +65,21 @@ class _Unsuited(Exception):
 
 
 def shortcut(
-    traced: Traced, function: Function, executable: Executable | None, way: str
+    traced: Traced,
+    function: Function,
+    executable: Executable | None,
+    way: str,
+    padded: tuple[int, ...],
 ) -> Callable[[Way, Way], Way] | None:
     """Return what makes, from the general path and a driver, a function that tries the shortcut.
 
     The driver takes the pieces, the arguments and the keywords. With an `executable`, it is idle.
+    The arguments at the positions `padded` are lengthened, and the trace takes their length first.
     """
     if function.passed or not traced.key.args:
         return None
     try:
-        return _Writer(traced, function).finish(executable, way)
+        return _Writer(traced, function).finish(executable, way, padded)
     except _Unsuited:
         return None
 
@@ -102,7 +108,8 @@ class _Writer:
         self.arrays.append(self.own(array.reshape(())))
         return f"{self.own(array.data)}[0]"
 
-    def argument(self, x: str, signature: Signature, is_column: bool) -> None:
+    def argument(self, x: str, signature: Signature, is_column: bool, pad: bool = False) -> None:
+        """Test and pass `x`. A column, and a thing to `pad`, have `count` entries."""
         if isinstance(signature, Fixed) and not is_column:
             self.tests.append(f"{x} is {self.name(signature.thing)}")
             return
@@ -120,21 +127,24 @@ class _Writer:
         element, dtype, shape, _, lists = signature
         if lists and (is_column or len(shape) > 1 or element not in (float, int)):
             raise _Unsuited
-        self.pieces.append(x)
+        piece, length = (f"padded({x}, {shape[0]} - count)", "count") if pad else (x, "")
+        self.pieces.append(piece)
         if is_column or element is np.ndarray:
             if element not in (np.ndarray, dtype.type):
                 raise _Unsuited
-            lengths = "".join(f"{n}, " for n in ("count", *shape)[not is_column :])
-            self.tests += [f"type({x}) is ndarray", f"{x}.shape == ({lengths})"]
+            axes = "".join(
+                f"{n}, " for n in (("count", *shape[pad:]) if is_column or pad else shape)
+            )
+            self.tests += [f"type({x}) is ndarray", f"{x}.shape == ({axes})"]
             kind = self.name(dtype)
             self.tests += [f"({x}.dtype is {kind} or {x}.dtype == {kind})", f"{x}.flags.carray"]
-            self.arrays.append(x)
+            self.arrays.append(piece)
         elif lists:
-            self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {shape[0]}"]
+            self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {length or shape[0]}"]
             self.tests.append(f"{self.name({element}.issuperset)}(map(type, {x}))")
             self.tests += [f"{-EXACT} <= min({x}) and max({x}) <= {EXACT}"] * (element is int)
             self.arrays.append(self.own(np.zeros(shape, dtype)))
-            self.lines.append(f"{self.arrays[-1]}[:] = {x}")
+            self.lines.append(f"{self.arrays[-1]}[:] = {piece}")
         else:
             self.tests.append(f"type({x}) is {self.name(element)}")
             if (fixed := self.traced.trace.fixed.get(len(self.arrays))) is not None:
@@ -143,10 +153,15 @@ class _Writer:
                 self.tests.append(f"{-EXACT} <= {x} <= {EXACT}")
             self.lines.append(f"{self.cell(dtype)} = {x}")
 
+    def counted(self, x: str, fewest: int, most: int) -> None:
+        """Take `count` from the length of `x`."""
+        self.tests.append(f"(type({x}) is ndarray and {x}.ndim or type({x}) is list)")
+        self.tests.append(f"{fewest} <= (count := len({x})) <= {most}")
+
     def fresh(self, buffer: Buffer) -> str:
-        lengths = "".join("count, " if n == OPEN else f"{n}, " for n in buffer.shape)
+        axes = "".join("count, " if n == OPEN else f"{n}, " for n in buffer.shape)
         self.arrays.append(f"r{len(self.arrays)}")
-        self.lines.append(f"{self.arrays[-1]} = empty(({lengths}), {self.name(buffer.dtype)})")
+        self.lines.append(f"{self.arrays[-1]} = empty(({axes}), {self.name(buffer.dtype)})")
         return self.arrays[-1]
 
     def result(self, signature: Signature, outputs: list[Buffer], stacks: bool) -> str:
@@ -167,7 +182,7 @@ class _Writer:
         traced, function = self.traced, self.function
         if traced.key.rows:
             self.lines.append(f"{self.cell(INT)} = count")
-        self.arrays += map(self.name, [*function.weights, *function.constants.values()])
+        self.arrays += map(self.name, function.captured_arrays)
         returns = traced.make(Plan, True).result if way == "mean" else traced.result
         returned = self.result(returns, list(function.outputs), stacks=way == "map")
         self.names["free"] = [(executable.entry(), *self.kit)]
@@ -179,32 +194,37 @@ class _Writer:
             result=returned,
         )
 
-    def finish(self, executable: Executable | None, way: str) -> Callable[[Way, Way], Way]:
+    def finish(
+        self, executable: Executable | None, way: str, padded: tuple[int, ...]
+    ) -> Callable[[Way, Way], Way]:
         key, function = self.traced.key, self.function
-        if key.rows:
-            fewest, most = function.rows
-            self.tests += [
-                "type(x0) is ndarray",
-                "x0.ndim",
-                f"{fewest} <= (count := len(x0)) <= {most}",
-            ]
         names = [f"x{k}" for k in range(len(key.args) + len(key.kwargs))]
+        if key.rows:
+            self.counted("x0", *function.rows)
+        elif padded:
+            names[0], first = "count", key.args[padded[0] + 1]
+            if not all(isinstance(key.args[k + 1], Slot) for k in padded):
+                raise _Unsuited
+            self.counted(names[padded[0] + 1], *lengths.lengths_for(slots(first)[0].shape[0]))
         for k, signature in enumerate((*key.args, *key.kwargs)):
-            self.argument(names[k], signature, key.rows > 0 and k < len(key.args))
+            self.argument(names[k], signature, key.rows > 0 and k < len(key.args), k - 1 in padded)
         if function.stores or not executable:
             self.tests.append(f"is_nested() is {key.nested}")
-        driven = _DRIVEN.format(tests=" and ".join(self.tests), pieces=", ".join(self.pieces))
+        pieces, implicit = f"[{', '.join(self.pieces)}]", ""
+        if self.traced.trace.implicit:
+            pieces, implicit = "pieces", f" and add_implicit(pieces := {pieces})"
+        driven = _DRIVEN.format(tests=" and ".join(self.tests), pieces=pieces, implicit=implicit)
         source = _TEMPLATE.format(
-            count=len(key.args),
+            count=len(key.args) - bool(padded),
             other_keywords=f"tuple(kwargs) != {self.name(key.names)}" if key.names else "kwargs",
-            names="".join(f"{name}, " for name in names),
+            names="".join(f"{name}, " for name in names[bool(padded) :]),
             arguments="*args, *kwargs.values()" if key.names else "args",
             body=self.direct(executable, way) if executable else driven,
         )
         namespace: dict[str, Any] = self.names | {
             "ndarray": np.ndarray, "empty": np.empty, "recorders": recorders, "Careful": Careful,
             "is_nested": is_nested, "unchanged": self.traced.trace.unchanged,
-            "add_implicit": self.traced.add_implicit,
+            "add_implicit": self.traced.add_implicit, "padded": lengths.padded,
         }  # fmt: skip
         # Under the engine's folder, so that no message takes it for the user's line.
         exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)

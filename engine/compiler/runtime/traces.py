@@ -19,6 +19,7 @@ from engine.compiler.capture.trace import Trace
 from engine.compiler.ir.form import New
 from engine.compiler.runtime.pieces import first_row
 from engine.structures import Container
+from engine.value import Value
 
 T = TypeVar("T")
 MOST_TRACES = 128
@@ -66,6 +67,10 @@ class Traced:
         self.sources = {k: x for k, x in tapped if x is not None and k in self.seeded}
         assert isinstance(self.trace.returns, Nest)
         self.result, self.effects = self.trace.returns.items
+        is_value = (
+            type(self.result) is Slot and self.result.element is Value and not self.result.lists
+        )
+        self.is_loss = is_value and self.trace.commit is None  # it gives one Value, and that is all
         self.seconds = time.perf_counter() - started
         self.made: dict[Hashable, Any] = {}
 

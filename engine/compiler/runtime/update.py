@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter, call
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from engine.value import Value
 
 Arrays = list[NDArray[Any]]
 _FLOAT = Slot(float, F64)
+_reached = attrgetter("reached")
 
 
 class Update:
@@ -74,9 +76,9 @@ class Update:
         """Take one step with the gradients that the leaves hold."""
         if tracing.is_tracing():
             raise tracing.refusal(tracing.WRITES)
-        if not any(store.reached for store in self.kept) and not any(
-            run.grad_bytes.any()
-            for run in self.places.runs  # they may be written through a view
+        # A gradient may be written through a view, which leaves no mark.
+        if not any(map(_reached, self.kept)) and not any(
+            x.grad_bytes.any() for x in self.places.runs
         ):
             raise ValueError(
                 "no gradient has reached any of the optimizer's parameters, so a step would do "
@@ -161,6 +163,7 @@ class Rule:
         self.traces = {
             t: update.traced(t) for t in dict.fromkeys(s.data.dtype for s in update.kept)
         }
+        self._checks = [traced.trace.unchanged for traced in self.traces.values()]
         self.draws = any(traced.trace.implicit for traced in self.traces.values())
         self.masks = {s: Buffer(s.shape[::-1], BOOL, "trained") for s in update.masks}
         self.state = {
@@ -169,7 +172,7 @@ class Rule:
         }
 
     def unchanged(self) -> bool:
-        return all([traced.trace.unchanged() for traced in self.traces.values()])
+        return all(map(call, self._checks))
 
     def key(self) -> Hashable:
         """Return something equal for rules that write the same loops."""

@@ -142,6 +142,17 @@ def test_the_checker_agrees_with_a_plain_comparison_after_random_edits():
         assert notices(watch, lambda e=entries, x=new: e.__setitem__(-1, x)) is expected
 
 
+@pytest.mark.parametrize("name", ["own", "shared", "__class__"])
+@pytest.mark.parametrize("which", [0, 17, 29])
+def test_a_change_to_one_of_many_alike_objects_is_noticed(name, which):
+    plain, other = type("Plain", (), {}), type("Other", (), {})
+    owners, watch = [plain() for _ in range(30)], Watch()
+    for owner in owners:
+        owner.own, owner.shared = [], plain
+        watch.kind(owner), watch.attribute(owner, "own"), watch.attribute(owner, "shared")
+    assert notices(watch, lambda: setattr(owners[which], name, other))
+
+
 def test_a_watch_and_its_checker_hold_no_cycle():
     watching(Leaves(row(3))).checker()()
     gc.collect()

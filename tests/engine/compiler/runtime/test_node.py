@@ -57,6 +57,17 @@ def test_backward_uses_the_numbers_that_the_call_saw_and_may_run_twice():
     assert w.grad.tolist() == [8, 60]
 
 
+def test_a_call_keeps_its_numbers_while_later_ones_reuse_dropped_memory():
+    w = values([2.0, 3.0])
+    fast = jit(lambda x: ((w * w * x).sum(), x * np.ones(2)))
+    first, plain = fast(1.0)
+    for k in range(5):
+        w.data = [k, k]
+        assert fast(2.0)[0].data == 4 * k * k
+    first.backward()
+    assert (first.data, plain.tolist(), w.grad.tolist()) == (13, [1, 1], [4, 6])
+
+
 def root(x):
     y = sqrt(x)
     return y if x > 0 else 0 * x

@@ -178,6 +178,18 @@ def test_a_function_with_state_or_chance_takes_a_shortcut_too(monkeypatch):
     assert seen == {"total": 7.0}
 
 
+@pytest.mark.parametrize("make", [list, np.array, lambda x: np.array([x, x]).T.copy()])
+@pytest.mark.parametrize("gain", [2.0, Value(2.0)])
+def test_padded_arguments_take_it_only_while_their_lengths_agree(make, gain):
+    def f(a, xs, ys):
+        return sum(np.sum(x) for x in xs) * a * gain + sum(np.sum(y) for y in ys)
+
+    fast = jit(f)
+    for n, m in [*((n, n) for n in (1, 2, 3, 4, 5, 32, 33, 40, 64, 6, 7)), (7, 5), (5, 7), (0, 0)]:
+        xs, ys = make([1.0 + k for k in range(n)]), make([0.5 * k for k in range(m)])
+        assert fast(3.0, xs, ys) == f(3.0, xs, ys)
+
+
 def test_lists_of_changing_length_share_a_shortcut(monkeypatch):
     fast = jit(lambda tokens: sum(token * token for token in tokens))
     assert [fast([2] * n) for n in range(1, 7)] == [4, 8, 12, 16, 20, 24]
