@@ -67,11 +67,10 @@ class Conv2d(Standard):
         x = shaped(self, x, self.in_channels, "height", "width")
         x = padded(x, self._margins(), mode=_MODES[self.padding_mode])
         patches = windows(x, self.kernel_size, self.stride, self.dilation)
-        if self.groups == 1:
-            y = np.einsum("chwij,ocij->ohw", patches, self.weight)
-        else:
-            parts = zip(np.split(patches, self.groups), np.split(self.weight, self.groups))  # noqa: B905
-            y = np.concatenate([np.einsum("chwij,ocij->ohw", part, w) for part, w in parts])
+        patches, kernels = (
+            a.reshape(self.groups, -1, *a.shape[1:]) for a in (patches, self.weight)
+        )
+        y = np.einsum("gchwij,gocij->gohw", patches, kernels).reshape(-1, *patches.shape[2:4])
         return y if self.bias is None else y + self.bias[:, None, None]
 
     def _margins(self) -> Margins:

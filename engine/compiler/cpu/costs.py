@@ -69,7 +69,8 @@ class InLanes:
         self.loop, self.totals = loop, totals
         self.varying = varying_in(loop)
         self.steps = steps_in(loop, self.varying)
-        sizes = [x.dtype.itemsize for x in self.varying if x.dtype.kind == "f"]
+        stored = [s.buffer for s in loop.body if isinstance(s, Store)]
+        sizes = [x.dtype.itemsize for x in (*self.varying, *stored) if x.dtype.kind == "f"]
         self.width = vector_bytes // (4 if 2 * sizes.count(4) > len(sizes) else 8)
         while self.width > 2 and self.width // 2 >= loop.count.high:
             self.width //= 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -86,13 +86,22 @@ def regular(view: View) -> View:
     if view.is_regular() or not isinstance(view.memory, Flat):
         return view
     source = regular(view.memory.view)
-    flat = Storage.new((int(np.prod(source.shape)),), source.storage.kind)
+    size = math.prod(source.shape)
+    units = sorted({size, 1, *(abs(step) for (step,) in view.steps if step)}, reverse=True)
+
+    def views(memory: Storage | Flat, shape: Shape) -> tuple[View, View]:
+        flat = Flat(View(memory, shape))
+        filled = View(flat, source.shape, [Index()], _strides(source.shape))
+        return filled, View(flat, view.shape, view.origin, view.steps, view.causes)
+
+    # With the view's own axes, the copy can be laid out as its readers like. One axis always does.
+    shape = tuple(a // b for a, b in pairwise(units))
+    if math.prod(shape) != size or not all(map(View.is_regular, views(source.memory, shape))):
+        shape = (size,)
+    filled, copy = views(Storage.new(shape, source.storage.kind), shape)
     with nest(source.shape) as index:
-        position = Index()
-        for i, n in zip(index, source.shape, strict=True):
-            position = position * n + i
-        flat.store([position], source.load(index))
-    return View(flat, view.shape, view.origin, view.steps, view.causes)
+        filled.store(index, source.load(index))
+    return copy
 
 
 def generate(shape: Shape, compute: Callable[[list[Index]], Any]) -> View:
@@ -248,7 +257,7 @@ def reshaped(view: View, shape: Shape) -> View:
     return View(memory, shape, origin, _strides(new), view.causes)
 
 
-def _strides(shape: list[int]) -> list[list[int]]:
+def _strides(shape: Sequence[int]) -> list[list[int]]:
     return [[int(np.prod(shape[axis + 1 :]))] for axis in range(len(shape))]
 
 

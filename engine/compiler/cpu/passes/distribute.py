@@ -53,12 +53,12 @@ def _block(block: Block, outermost: bool) -> Block:
     # Loops of one count most likely go over the same rows, so they all take the same tiles.
     shared: dict[Atom, int] = {}
     for it, size in sizes.items():
-        if isinstance(it, Loop) and 1 < size < it.count.high:
+        if isinstance(it, Loop) and size < it.count.high:
             shared[it.count] = min(size, shared.get(it.count, size))
     done: Block = []
     tiles: dict[Var, int] = {}
     for it in steps:
-        if not isinstance(it, Loop) or sizes.get(it) == 1 < it.count.high:
+        if not isinstance(it, Loop) or shared.get(it.count) == 1:
             done.append(it)
         elif it.count in shared and (it in sizes or (_has_loop(it) and sharing(it).independent)):
             *ahead, loop = tiled(it, shared[it.count], _split)
