@@ -1,5 +1,6 @@
 """Small matrices, as loops that compile inline. Any axes of a stack of matrices come last."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,16 @@ def eliminate(m: Any) -> Any:
         for i in range(j + 1, len(m)):
             m[i] = m[i] - m[i, j] / pivot * m[j]
     return sign
+
+
+@compiled
+def determinant(m: Any, near_singular: Callable[[], Any]) -> Any:
+    """Multiply the pivots, unless one is so small that the slopes through it would be wrong."""
+    sign = eliminate(m)
+    pivots = np.diagonal(m)
+    if np.all(np.min(abs(pivots), -1) > 1e-5 * np.max(abs(pivots), -1)):
+        return sign * np.prod(pivots, -1)
+    return near_singular()[()]
 
 
 @compiled

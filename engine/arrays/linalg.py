@@ -172,18 +172,22 @@ def _bends(a: Any, direction: Any) -> Any:
     return _lapack("bends", cofactors.bends, [a, direction], [a.shape], rule)
 
 
-@implements("linalg.det")
-def det(a: Any) -> Any:
+def _det(a: Any) -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
         return [seeds[0][..., None, None] * _cofactors(inputs[0])]
 
+    return _lapack("det", np.linalg.det, [a], [a.shape[:-2]], rule)
+
+
+@implements("linalg.det")
+def det(a: Any) -> Any:
     x = _square(a)
     m = _stack_last(x)
     if len(m) == 2:
         return m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0]
     if len(m) == 3:
         return np.sum(m[0] * np.cross(m[1], m[2], axis=0), 0)
-    return _lapack("det", np.linalg.det, [x], [x.shape[:-2]], rule)
+    return elimination.determinant(m.copy(), partial(_det, x)) if len(m) and _is_small(x) else _det(x)
 
 
 @implements("linalg.slogdet")

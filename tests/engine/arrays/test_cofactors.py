@@ -33,7 +33,8 @@ def third(det):
 @pytest.mark.parametrize("derivative", [grad, hessian, third])
 def test_derivatives_are_right_at_every_rank(run, derivative):
     ours, exact = run(derivative(np.linalg.det)), derivative(by_definition)
-    for a in map(of_rank, range(5)):
+    near = [of_rank(rank) + gap * of_rank(4) for rank in (2, 3) for gap in (1e-12, 1e-7, 1e-3)]
+    for a in [*map(of_rank, range(5)), *near]:
         np.testing.assert_allclose(ours(a), exact(a), 1e-10, 1e-9)
 
 
