@@ -9,7 +9,6 @@ watches its mailbox for a few milliseconds after its last piece, and then sleeps
 from __future__ import annotations
 
 import ctypes
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -56,6 +55,8 @@ def _cores() -> int:
 
     cores: int = loky.cpu_count()
     if sys.platform == "darwin":  # no library yet leaves out the efficiency cores
+        import subprocess
+
         fast = subprocess.getoutput("/usr/sbin/sysctl -n hw.perflevel0.physicalcpu")
         cores = min(cores, int(fast)) if fast.isdigit() else cores
     return min(cores, tuning.USUAL_THREADS)

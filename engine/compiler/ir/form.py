@@ -32,7 +32,7 @@ class Var:
     line: str = ""  # of the user's loop, if this is its index
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Literal:
     """A number that is known. Zeros of different signs differ, and a NaN equals itself."""
 
@@ -44,7 +44,7 @@ class Literal:
         return same_type and repr(self.value) == repr(other.value)  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))
+        return hash(self.value) if self.value == self.value else 0
 
     @property
     def low(self) -> int:
@@ -56,7 +56,7 @@ class Literal:
 Atom = Var | Literal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # it never changes, but a frozen one is slow to make
 class Index:
     """A position along one axis: `offset` plus each integer Var times its stride."""
 
@@ -72,14 +72,17 @@ class Index:
         return Index(offset=int(x.value if isinstance(x, Literal) else x))
 
     def __add__(self, other: Index | Atom | int) -> Index:
-        other, strides = Index.of(other), dict(self.terms)
+        other = Index.of(other)
+        if not (self.terms and other.terms):
+            return Index(self.terms or other.terms, self.offset + other.offset)
+        strides = dict(self.terms)
         for var, stride in other.terms:
             strides[var] = strides.get(var, 0) + stride
-        terms = frozenset(term for term in strides.items() if term[1])
+        terms = frozenset([term for term in strides.items() if term[1]])
         return Index(terms, self.offset + other.offset)
 
     def __mul__(self, factor: int) -> Index:
-        terms = frozenset((var, stride * factor) for var, stride in self.terms if factor)
+        terms = frozenset([(var, stride * factor) for var, stride in self.terms if factor])
         return Index(terms, self.offset * factor)
 
     def __sub__(self, other: Index | Atom | int) -> Index:
@@ -91,18 +94,29 @@ class Index:
 
     def replace(self, new: Mapping[Var, Index | Atom]) -> Index:
         """Return this position with other things in place of some Vars."""
-        if not any(var in new for var, _ in self.terms):
-            return self
-        moved = (Index.of(new.get(var, var)) * stride for var, stride in self.terms)
-        return sum(moved, Index(offset=self.offset))
+        moved = self
+        for var, stride in self.terms:
+            if var in new:
+                if moved is self:
+                    moved = Index(
+                        frozenset([x for x in self.terms if x[0] not in new]), self.offset
+                    )
+                moved += Index.of(new[var]) * stride
+        return moved
 
     @property
     def low(self) -> int:
-        return self.offset + sum(k * (var.low if k > 0 else var.high) for var, k in self.terms)
+        low = self.offset
+        for var, stride in self.terms:
+            low += stride * (var.low if stride > 0 else var.high)
+        return low
 
     @property
     def high(self) -> int:
-        return self.offset + sum(k * (var.high if k > 0 else var.low) for var, k in self.terms)
+        high = self.offset
+        for var, stride in self.terms:
+            high += stride * (var.high if stride > 0 else var.low)
+        return high
 
 
 @dataclass(eq=False, slots=True)
