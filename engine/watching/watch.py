@@ -38,7 +38,8 @@ _COPIED = 2048  # bytes up to which copying an array beats asking for its buffer
 _NUMBERS = (float, int, np.number, np.bool_)
 _STRICT = (object.__eq__, str.__eq__)  # with these, what is equal will do
 _PLAIN_LOOKUPS = [kind.__getattribute__ for kind in (object, ModuleType, list, dict)]
-_ROW, _LEAVES = "identical({0}, {1})", "identical({0}, [*{1}])"  # the checker gathers these
+# The checker gathers these two. In the second, {2} says that all entries were Values.
+_ROW, _LEAVES = "identical({0}, {1})", "same_rows([{0}], [{1}]) if {2} else identical({0}, [*{1}])"
 
 
 class Place(NamedTuple):
@@ -144,7 +145,7 @@ class Watch:
             saved = container[:]
             fact = Fact(what, "{0} == bytes({1})", (bytes(saved), container))
         elif isinstance(container, Leaves):
-            fact = Fact(what, _LEAVES, (saved := list(container), container))
+            fact = Fact(what, _LEAVES, (saved := list(container), container, container.located))
         elif bases := [base for base in (list, set, deque) if isinstance(container, base)]:
             saved = entries = list(vars(bases[0])["__iter__"](container))
             view = "{1}" if type(container) is list else f"[*{bases[0].__name__}.__iter__({{1}})]"
@@ -168,7 +169,7 @@ class Watch:
         rows: dict[str, list[Any]] = {_ROW: [], _LEAVES: []}
         for fact in self._facts():
             if fact.test in rows:
-                rows[fact.test].append(fact.operands)
+                rows[fact.test].append(fact.operands[:2])
             else:
                 facts.append(fact)
         if rows[_ROW]:

@@ -76,3 +76,20 @@ def test_a_layer_is_a_matrix_product_with_the_eager_gradient(name, loose):
     np.testing.assert_allclose(outcome(actual), outcome(expected), rtol=1e-10)
     forward = fast.explain().partition("backward")[0]
     assert re.search(r"matrix product: \S+×(\d+) by \1×", forward)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_rows_of_leaves_keep_their_identities_and_edits_under_a_traced_index(tied):
+    W = values(np.arange(80.0).reshape(20, 4))
+    rows = [Leaves(row) for row in W]
+    if tied:
+        rows[3] = Leaves(W[5])
+
+    def f(i):
+        return rows[i][1] * rows[i][2]
+
+    fast = jit(f)
+    assert [fast(i).data for i in range(20)] == [f(i).data for i in range(20)]
+    rows[7].reverse()
+    rows[8][1] = W[0, 3]
+    assert [fast(i).data for i in range(20)] == [f(i).data for i in range(20)]

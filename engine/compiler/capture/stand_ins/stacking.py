@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.arrays.array import places_of, refuse_masked
+from engine.arrays.leaves import Leaves
 from engine.arrays.storage import Parameter, Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
@@ -80,7 +81,9 @@ def stacked(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) 
         return view
     are_values = not kinds & {Traced, Constant} and all(issubclass(k, Value) for k in kinds)
     if are_values and shape and (kinds == {Parameter} or all(x.op is None for x in items)):
-        places = Places(items, shape)
+        places = (
+            items._places[0] if type(items) is Leaves and items.located else Places(items, shape)
+        )
         if len(places.stores) == 1:
             return externals.leaves(places.stores[0], places.index.reshape(shape), items)
     return _mixed(items, shape, externals)

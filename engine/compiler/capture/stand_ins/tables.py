@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays.leaves import Leaves
 from engine.compiler.capture.stand_ins.externals import Externals, base_of
 from engine.compiler.capture.stand_ins.labels import Label, LabelShelf
 from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList
@@ -45,7 +46,8 @@ def _shelve(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) 
     """Return a Shelf to read `items` from, which lie in C order along `shape`."""
     shelf, kinds = _shelf_for(items, shape, externals), set(map(type, items))
     shelf.is_mixed, shelf.is_passed = len(kinds) > 1, id(items[0]) in current().passed
-    shelf.has_twins = kinds <= _PYTHON or len(set(map(id, items))) < len(items)
+    distinct = items.distinct() if type(items) is Leaves and items.located else set(map(id, items))
+    shelf.has_twins = kinds <= _PYTHON or len(distinct) < len(items)
     if shelf.is_mixed and any(type(x) is np.float32 or _is_huge(x) for x in items):
         raise Misfit("numbers that no one type holds")
     return shelf
@@ -120,7 +122,9 @@ def _rows(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) ->
         x if n == longest else [*x, *filler * (longest - n)]
         for x, n in zip(items, lengths, strict=True)
     )
-    item = _shelve(list(chain.from_iterable(rows)), (*shape, longest), externals)
+    are_leaves = all(type(x) is Leaves for x in items)
+    entries = Leaves.joined([*rows]) if are_leaves else list(chain.from_iterable(rows))
+    item = _shelve(entries, (*shape, longest), externals)
     ragged = _shelve(lengths, shape, externals) if min(lengths) < longest else None
     for view in item.views():
         _linked(view, list(items))
