@@ -297,7 +297,8 @@ def _array(live: Any, what: str) -> tuple[Any, Fact]:
         memory, saved = known.addresses, known.leaves.reshape(plain.shape)
     else:
         saved = plain.copy()  # which keeps objects alive, so that no other takes their address
-    view += "" if large else ".tobytes()"
+    if not large:
+        view = f"tobytes({view if flipped else '{1}'})"
     test = f"{{1}}.shape == {{2}} and {{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
     fact = Fact(what, test, (memory, live, live.shape, live.dtype, saved))
     return saved.T if flipped else saved, fact
