@@ -8,7 +8,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine import ops, tracing
@@ -35,10 +34,8 @@ def _field(name: str, doc: str) -> Any:
                 raise tracing.refusal(tracing.READS)
             return tracer.number(self)
         places = places_of(self)
-        if places and (found := places.strided(self.shape)):
-            store, offset, strides = found
-            flat = getattr(store, name)
-            return as_strided(flat[offset:], self.shape, [k * flat.itemsize for k in strides])
+        if places and (view := places.view(name, self.shape)) is not None:
+            return view
         numbers = places.read(name) if places else _read(self, f"_{name}")
         return Mirror.of(numbers.reshape(self.shape), lambda changed: write(self, changed))
 
@@ -175,7 +172,8 @@ def as_array(x: Any) -> Array:
 def places_of(array: NDArray[Any]) -> Places | None:
     """Return where the elements live, in C order, if all are leaves in Stores."""
     objects = array.view(np.ndarray)
-    known, addresses = getattr(array, "_known", None), objects.tobytes()
+    known = getattr(array, "_known", None)
+    addresses: Any = objects.data if objects.flags.c_contiguous else objects.tobytes()
     if known and known.addresses == addresses:
         return known.places  # type: ignore[no-any-return]
     if array.size and (found := _part_of(array, addresses)):
@@ -187,7 +185,7 @@ def places_of(array: NDArray[Any]) -> Places | None:
     return places
 
 
-def _part_of(view: NDArray[Any], addresses: bytes) -> Places | None:
+def _part_of(view: NDArray[Any], addresses: Any) -> Places | None:
     """Return the places of a view such as `W.T` from those of `W`, with no look at each leaf."""
     whole: Any = view.base
     known = getattr(whole, "_known", None)
@@ -198,7 +196,7 @@ def _part_of(view: NDArray[Any], addresses: bytes) -> Places | None:
         np.ndarray(view.shape, np.intp, memory, start, view.strides)
         for memory in (known.addresses, known.places.index)
     )
-    is_same = then.tobytes() == addresses
+    is_same = bytearray(then.tobytes()) == addresses
     return Places.known([(known.places.stores[0], view.size)], index.ravel()) if is_same else None
 
 

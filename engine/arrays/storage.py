@@ -27,6 +27,16 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + count]
 
 
+def regularity(positions: NDArray[Any]) -> tuple[int, list[int]] | None:
+    """Return the first of some positions and the stride of each axis, if those give them all."""
+    first = int(positions.flat[0])
+    strides, expected = [], np.array(first)
+    for axis, n in enumerate(positions.shape):
+        strides.append(int(positions.take(min(1, n - 1), axis).flat[0]) - first)
+        expected = np.add.outer(expected, strides[-1] * np.arange(n))
+    return (first, strides) if np.array_equal(positions, expected) else None
+
+
 class Store:
     """The data and the gradients of many leaves, as two flat arrays that never move.
 
@@ -184,17 +194,20 @@ class Places:
             runs += [Run(store, start, stop) for start, stop in edges.tolist()]
         return runs
 
-    def strided(self, shape: Sequence[int]) -> tuple[Store, int, tuple[int, ...]] | None:
-        """Return a store, an offset and strides, if those reach the leaves as a `shape` array."""
-        if len(self.stores) != 1:
+    def view(self, field: str, shape: tuple[int, ...]) -> NDArray[Any] | None:
+        """Return "data" or "grad" in place as a `shape` array, if the leaves lie evenly."""
+        if shape not in self._layouts:
+            is_one = len(self.stores) == 1
+            self._layouts[shape] = regularity(self.index.reshape(shape)) if is_one else None
+        if (layout := self._layouts[shape]) is None:
             return None
-        index, strides = self.index.reshape(shape), []
-        for axis, length in enumerate(shape):
-            gaps = np.diff(index, axis=axis)
-            strides.append(int(gaps.flat[0]) if length > 1 else 0)
-            if (gaps != strides[-1]).any():
-                return None
-        return self.stores[0], int(self.index[0]), tuple(strides)
+        flat = getattr(self.stores[0], field)
+        strides = [k * flat.itemsize for k in layout[1]]
+        return np.ndarray(shape, flat.dtype, flat, layout[0] * flat.itemsize, strides)
+
+    @cached_property
+    def _layouts(self) -> dict[tuple[int, ...], tuple[int, list[int]] | None]:
+        return {}
 
     def read(self, field: str) -> NDArray[Any]:
         """Return every leaf's "data" or "grad"."""
@@ -206,9 +219,14 @@ class Places:
 
     def write(self, field: str, numbers: ArrayLike) -> None:
         """Set every leaf's "data" or "grad"."""
-        flat = np.broadcast_to(np.ravel(numbers), self.index.shape)
-        for store, which, index in self.groups:
-            getattr(store, field)[index] = flat[which]
+        given = np.asarray(numbers)
+        if given.size == self.index.size and (view := self.view(field, given.shape)) is not None:
+            view[...] = given
+        else:
+            flat = np.broadcast_to(given.ravel(), self.index.shape)
+            for store, which, index in self.groups:
+                getattr(store, field)[index] = flat[which]
+        for store in self.stores:
             store.reached |= field == "grad"
 
 

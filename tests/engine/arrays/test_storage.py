@@ -136,3 +136,13 @@ def test_numbers_that_are_kept_or_passed_on_are_a_copy():
     np.add(kept[0], p.data, out=kept[0])
     (lambda numbers: numbers.fill(0))(p.data)
     assert (p.data.tolist(), average.tolist(), kept[0].tolist()) == ([1, 2], [2.5, 1], [2, 4])
+
+
+@pytest.mark.parametrize("view", [lambda W: W.T, lambda W: W[::-1, ::2], lambda W: W[[2, 0, 1]]])
+def test_assigning_data_may_read_the_numbers_that_it_overwrites(view):
+    numbers = np.arange(9.0).reshape(3, 3)
+    W = values(numbers)
+    part = view(W)
+    part.data = part.data[::-1]
+    assert part.data.tolist() == view(numbers)[::-1].tolist()
+    assert [leaf.data for leaf in part.flat] == view(numbers)[::-1].ravel().tolist()

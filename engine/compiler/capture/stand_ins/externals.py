@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import ops, tracing
-from engine.arrays.storage import Parameter, Places, Store
+from engine.arrays.storage import Parameter, Places, Store, regularity
 from engine.compiler.capture.signature import readable
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View
@@ -60,18 +60,6 @@ def part_of(view: View, array: NDArray[Any]) -> View:
     """Return the View for `array`, given that of its base in the order of memory."""
     size, start = array.itemsize, array.ctypes.data - base_of(array).ctypes.data
     return strided(view, array.shape, start // size, [k // size for k in array.strides])
-
-
-def regularity(positions: NDArray[Any]) -> tuple[int, list[int]] | None:
-    """Return the first of some positions and the stride of each axis, if those give them all."""
-    first = int(positions.flat[0])
-    strides, expected = [], np.full((1,) * positions.ndim, first)
-    for axis, n in enumerate(positions.shape):
-        strides.append(int(positions.take(min(1, n - 1), axis).flat[0]) - first)
-        expected = expected + strides[-1] * np.arange(n).reshape(
-            -1, *[1] * (positions.ndim - axis - 1)
-        )
-    return (first, strides) if np.array_equal(positions, expected) else None
 
 
 class Externals:
