@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from engine import Value, constant
+from engine import Value
 from nn.parts import Part, Route, contents, is_computed, is_leaf, search
 
 _FEW = 12  # nodes between a first weight and its leaf, at most
@@ -60,33 +60,3 @@ def _is_rescaled(value: Value, held: Container[Value]) -> bool:
 
 def _is_cut_off(weights: Any) -> bool:
     return all(isinstance(x, Value) and _sources(x) == set() for x in np.asarray(weights).flat)
-
-
-def copyable(item: Any) -> Any:
-    """Return `item` with constants in the place of Values whose graph cannot be copied."""
-    if isinstance(item, Part) or _can_copy(computed_in(item)):
-        return item
-    if isinstance(item, Value):
-        return constant(item.data)
-    if isinstance(item, np.ndarray):
-        return np.frompyfunc(copyable, 1, 1)(item)
-    if type(item) is dict:
-        return {key: copyable(entry) for key, entry in item.items()}
-    return type(item)(map(copyable, item)) if type(item) in (list, tuple) else item
-
-
-def _can_copy(pending: list[Value]) -> bool:
-    """A compiled call has an op of its own, which holds native memory and refuses a copy."""
-    seen, ops = set(pending), set()
-    while pending:
-        node = pending.pop()
-        if id(node.op) not in ops:
-            ops.add(id(node.op))
-            try:
-                node.op.__reduce_ex__(2)
-            except TypeError:
-                return False
-        parents = set(filter(is_computed, node.parents)) - seen
-        seen |= parents
-        pending += parents
-    return True

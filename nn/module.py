@@ -13,7 +13,7 @@ import numpy as np
 
 from engine import Leaves, Unwatched, Value, Watch, is_tracing, watched
 from nn import modes, summary
-from nn.computed import computed_in, copyable, require_trainable
+from nn.computed import computed_in, require_trainable
 from nn.hidden import require_held
 from nn.parts import (
     Named,
@@ -114,7 +114,7 @@ class Module(Part):
         (self._memo.parameters(self) if ours else Leaves(self.parameters())).zero_grad()
 
     def __getstate__(self) -> Any:
-        state = {name: copyable(x) for name, x in attributes(self).items()}
+        state = attributes(self)
         slots = {name: state.pop(name) for name in [*state] if name not in vars(self)}
         return state or None, {**slots, "_training": self._training}
 

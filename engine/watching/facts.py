@@ -14,7 +14,7 @@ from engine.watching import likeness
 
 _UNROLLED = 200  # more tests of one form than this become a loop, which compiles sooner
 _ALIKE = 8  # and so do those of more objects that are tested alike, which also runs sooner
-_VOCABULARY = {**vars(likeness), "asarray": np.asarray, "tobytes": np.ndarray.tobytes, "deque": deque}
+_VOCABULARY = dict(vars(likeness), asarray=np.asarray, tobytes=np.ndarray.tobytes, deque=deque)
 
 
 class Fact(NamedTuple):

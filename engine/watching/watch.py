@@ -28,7 +28,6 @@ from engine.watching.likeness import (
     same_rows,
     stored,
 )
-from engine.watching.watched import Unwatched as Unwatched
 
 CONTAINERS = (list, dict, set, deque, np.ndarray, bytearray, array.array)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,7 @@ from engine.collector import collections_put_off
 from engine.compiler.ir.form import Program
 from engine.compiler.passes.careful import Careful
 from engine.compiler.pipeline import optimize
-from engine.compiler.runtime.executable import Executable
-
-Arrays = Sequence[NDArray[Any]]
+from engine.compiler.runtime.executable import Arrays, Executable
 
 
 class Code:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine import tracing
 from engine.compiler.capture.signature import slots
-from engine.compiler.ir.form import INT, BatchMean, DType
+from engine.compiler.ir.form import INT, DType
 from engine.compiler.runtime.batch import must_take_turns
 from engine.compiler.runtime.columns import Uneven, iterable, row_count
 from engine.compiler.runtime.dispatch import Dispatcher
@@ -91,8 +91,8 @@ class Descent:
             traced, pieces = self.loss._general.for_rows(columns, {}, implicit)
         except Uneven:
             raise ValueError("training needs rows of one shape and type: pad them") from None
-        has_batch = any(isinstance(statement, BatchMean) for statement in traced.trace.body)
-        self._keeps_notes = bool(traced.trace.commit and traced.trace.only_notes and not has_batch)
+        trace = traced.trace
+        self._keeps_notes = bool(trace.commit and trace.only_notes and not traced.has_batch)
         if self._keeps_notes:
             traced = traced.make(Traced.without_effects)
         returned = slots(traced.result)

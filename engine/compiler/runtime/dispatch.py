@@ -150,8 +150,7 @@ def _shortened(
 def _skipped_effects(traced: Traced, error: Exception) -> bool:
     """Say whether the function's own error has ended a run, whose effects come only at its end."""
     is_ours = isinstance(error, (tracing.TraceError, MemoryError))
-    has_batch = any(isinstance(statement, BatchMean) for statement in traced.trace.body)
-    return traced.trace.commit is not None and not is_ours and not has_batch
+    return traced.trace.commit is not None and not is_ours and not traced.has_batch
 
 
 def _traced_loop(function: Way, args: Sequence[Any], kwargs: Any, mean: bool) -> Any:

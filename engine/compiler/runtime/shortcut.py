@@ -127,20 +127,19 @@ class _Writer:
         element, dtype, shape, _, lists = signature
         if lists and (is_column or len(shape) > 1 or element not in (float, int)):
             raise _Unsuited
-        piece, length = (f"padded({x}, {shape[0]} - count)", "count") if pad else (x, "")
+        piece = f"padded({x}, {shape[0]} - count)" if pad else x
+        given = ("count", *shape[pad:]) if is_column or pad else shape
         self.pieces.append(piece)
         if is_column or element is np.ndarray:
             if element not in (np.ndarray, dtype.type):
                 raise _Unsuited
-            axes = "".join(
-                f"{n}, " for n in (("count", *shape[pad:]) if is_column or pad else shape)
-            )
+            axes = "".join(f"{n}, " for n in given)
             self.tests += [f"type({x}) is ndarray", f"{x}.shape == ({axes})"]
             kind = self.name(dtype)
             self.tests += [f"({x}.dtype is {kind} or {x}.dtype == {kind})", f"{x}.flags.carray"]
             self.arrays.append(piece)
         elif lists:
-            self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {length or shape[0]}"]
+            self.tests += [f"type({x}) is {lists[0].__name__}", f"len({x}) == {given[0]}"]
             self.tests.append(f"{self.name({element}.issuperset)}(map(type, {x}))")
             self.tests += [f"{-EXACT} <= min({x}) and max({x}) <= {EXACT}"] * (element is int)
             self.arrays.append(self.own(np.zeros(shape, dtype)))

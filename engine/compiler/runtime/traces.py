@@ -16,7 +16,7 @@ from engine import tracing
 from engine.compiler.capture.capture import capture
 from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, ends, pack, slots
 from engine.compiler.capture.trace import Trace
-from engine.compiler.ir.form import New
+from engine.compiler.ir.form import BatchMean, New
 from engine.compiler.runtime.pieces import first_row
 from engine.structures import Container
 from engine.value import Value
@@ -71,6 +71,7 @@ class Traced:
             type(self.result) is Slot and self.result.element is Value and not self.result.lists
         )
         self.is_loss = is_value and self.trace.commit is None  # it gives one Value, and that is all
+        self.has_batch = any(isinstance(statement, BatchMean) for statement in self.trace.body)
         self.seconds = time.perf_counter() - started
         self.made: dict[Hashable, Any] = {}
 
