@@ -65,6 +65,9 @@ class Recorder(Protocol):
     def diagonal(self, x: Any, axes: Sequence[int]) -> Any:
         """Return the view in which each axis of `x` follows the one that `axes` names for it."""
 
+    def roll(self, x: Any, steps: Any, axis: int) -> Any:
+        """Return `np.roll(x, steps, axis)`."""
+
     def windows(self, x: Any, shape: Sequence[int], axes: Sequence[int]) -> Any:
         """Return `sliding_window_view(x, shape, axes)`."""
 

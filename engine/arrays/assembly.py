@@ -142,12 +142,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts = list(shift) if np.ndim(shift) else [shift] * len(axes)
     for steps, k in zip(shifts, axes * len(shifts) if len(axes) == 1 else axes, strict=True):
         (k,) = axes_of(k, x.ndim)
-        length = max(x.shape[k], 1)
-        if isinstance(steps, Operand):
-            x = np.take(x, (np.arange(length) - steps) % length, k)
+        if tracer := recorder():
+            x = tracer.roll(x, steps if isinstance(steps, Operand) else int(steps), k)
         else:
-            cut = -int(steps) % length
-            x = concatenate([x[_within(k, cut, None)], x[_within(k, 0, cut)]], k)
+            x = np.take(x, np.roll(np.arange(x.shape[k]), int(steps)), k)
     return x
 
 

@@ -19,7 +19,7 @@ from engine.compiler.capture.hooks.access import holds_stand_ins, see, writable
 from engine.compiler.capture.hooks.draws import Draws
 from engine.compiler.capture.primitives import Primitives
 from engine.compiler.capture.rewriting.functions import is_rewritten, rewritten
-from engine.compiler.capture.stand_ins import tables, whole
+from engine.compiler.capture.stand_ins import indexing, tables, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, result, view_of
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, detached, part_of
 from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList
@@ -177,6 +177,9 @@ class Tracer(Tape):
 
     def diagonal(self, x: Any, axes: Sequence[int]) -> TracedArray:
         return TracedArray(whole.diagonal(view_of(x), axes))
+
+    def roll(self, x: Any, steps: Any, axis: int) -> TracedArray:
+        return TracedArray(indexing.rolled(view_of(x), steps, axis))
 
     def windows(self, x: Any, shape: Sequence[int], axes: Sequence[int]) -> TracedArray:
         return TracedArray(whole.windows(view_of(x), shape, axes))

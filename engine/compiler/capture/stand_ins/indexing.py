@@ -180,6 +180,17 @@ def gather(view: View, key: Sequence[Any]) -> View:
     return whole.generate(shape, lambda index: whole.element(view, find(index)))
 
 
+def rolled(view: View, steps: Any, axis: int) -> View:
+    """Return `np.roll(view, steps, axis)` as one formula, which its readers can take in."""
+    view, n = whole.regular(view), view.shape[axis]
+
+    def element(index: list[Index]) -> Traced:
+        moved = position((integer(index[axis], view.causes) - steps) % n, n)
+        return whole.element(view, [*index[:axis], moved, *index[axis + 1 :]])
+
+    return whole.generate(view.shape, element) if n else whole.copied(view)
+
+
 def scatter(view: View, key: Sequence[Any], source: View, combine: Op | None = None) -> None:
     """Do `view[key] = source` or add to it, for a key with arrays of integers."""
     view, shape, find = _picked(view, key)
