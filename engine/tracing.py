@@ -86,6 +86,9 @@ class Recorder(Protocol):
         `rule(seeds, outputs, inputs)` is array code that returns each input's gradient or None.
         """
 
+    def is_repeated(self) -> bool:
+        """Say whether what is traced now runs in a loop, or for each of some rows."""
+
     def batch_mean(self, x: Any) -> Any:
         """Return the mean over the rows of the batch."""
 

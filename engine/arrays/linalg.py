@@ -18,7 +18,7 @@ from engine.arrays.routines import Rule, routine
 from engine.arrays.table import axes_of, implements, unsupported
 from engine.tracing import recorder
 
-MOST_INLINE = 12  # rows, up to which compiled loops finish before a call of LAPACK would
+MOST_INLINE = 20  # rows, up to which compiled loops finish before a call of LAPACK would
 MOST_FACTORED = 1000  # and for `cholesky`, whose loops reverse in a ninth of its rule's work
 
 
@@ -89,6 +89,11 @@ def _solve(a: Any, b: Any, transposed: bool = False) -> Any:
         back = _solve(inputs[0], seeds[0], not transposed)
         return [-outputs[0] @ back.mT if transposed else -back @ outputs[0].mT, back]
 
+    if not _is_small(a) and (tracer := recorder()) and tracer.is_repeated():
+        # The inverse of a matrix that stays the same leaves the loop. Its error is then corrected.
+        a, back = (x.mT if transposed else x for x in (a, inv(a)))
+        first = back @ b
+        return first + back @ (b - a @ first)
     if not _is_small(a):
         return _with_root("solve", partial(definite.solve, transposed), [a, b], [b.shape], rule)
     rows, n = np.concatenate([a, b], -1), a.shape[-1]
@@ -187,7 +192,9 @@ def det(a: Any) -> Any:
         return m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0]
     if len(m) == 3:
         return np.sum(m[0] * np.cross(m[1], m[2], axis=0), 0)
-    return elimination.determinant(m.copy(), partial(_det, x)) if len(m) and _is_small(x) else _det(x)
+    if len(m) and _is_small(x):
+        return elimination.determinant(m.copy(), partial(_det, x))
+    return _det(x)
 
 
 @implements("linalg.slogdet")

@@ -22,7 +22,7 @@ OP_WORK = {
     **dict.fromkeys(["quotient", "remainder"], 12),
     **dict.fromkeys(["exp", "expm1", "tanh", "sigmoid", "log", "log1p", "sin", "cos"], 25),
     **dict.fromkeys(["arctan", "arctan2", "arcsin", "arccos", "sinh", "cosh", "hypot"], 35),
-    **dict.fromkeys(["softplus", "pow", "erf", "tan", "lgamma"], 60),  # two series
+    **dict.fromkeys(["softplus", "pow", "erf", "erfc", "tan", "lgamma"], 60),  # two series
 }
 CALL_WORK = 80  # any other function of the C library
 PRODUCT_WORK = 0.02  # for each byte of a product's terms: 32 floats in a cycle

@@ -78,6 +78,7 @@ class _Run:
 
     def trace(self, pieces: Sequence[Any], rows: int) -> Trace:
         tape, made = self.tape, self.made
+        tape.has_rows = rows > 0
         with tape.tracing():
             try:
                 args, kwargs = unpack(

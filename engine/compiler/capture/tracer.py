@@ -65,6 +65,8 @@ def as_list(view: View, lists: Sequence[type], is_array: bool = False) -> Any:
 class Tracer(Tape):
     """See `tracing.Recorder` for what each method does."""
 
+    has_rows = False
+
     def __init__(self, lessons: Lessons, is_outside: Callable[[Any], bool]) -> None:
         super().__init__(lessons, is_outside)
         self.externals: Externals = Externals(self)
@@ -225,6 +227,9 @@ class Tracer(Tape):
             Call(getattr(function, "__name__", "routine"), function, *buffers, transpose)
         )
         return [TracedArray(View(x, x.buffer.shape)) for x in made]
+
+    def is_repeated(self) -> bool:
+        return self.has_rows or any(region.index for region in self.region.stack())
 
     def batch_size(self) -> Any:
         return self.batch_mean(0.0, counts=True)

@@ -60,11 +60,24 @@ def _pow(x: Register, y: Register) -> Register:
 
 
 @cache
-def _scaled_erfc(count: int) -> tuple[float, ...]:
-    """Return a polynomial for erfc(x)·exp(x²) from 1 to 6, in (x - 3) / (x + 3)."""
-    t = np.cos(np.pi * (np.arange(count) + 0.5) / count) * 5 / 12 - 1 / 12
-    exact = [math.erfc(x) * math.exp(x * x) for x in 3 * (1 + t) / (1 - t)]
-    return tuple(np.linalg.solve(np.vander(t), exact))
+def _scaled_erfc(count: int, low: float, high: float) -> tuple[float, ...]:
+    """Return a polynomial for erfc(x)·exp(x²)·(x + 3), in (x - 3) / (x + 3)."""
+    first, last = ((x - 3) / (x + 3) for x in (low, high))
+    t = first + (last - first) * (np.cos(np.linspace(0, np.pi, 500)) + 1) / 2
+    xs = np.float32(3 * (1 + t) / (1 - t)).astype(float)  # so that their squares are exact
+    exact = np.array([math.erfc(x) * math.exp(x * x) * (x + 3) for x in xs])
+    t, found = (xs - 3) / (xs + 3), np.zeros(count)
+    for _ in range(2):  # many points average their rounding away, and a second fit the first's
+        found += np.linalg.lstsq(np.vander(t, count), exact - np.polyval(found, t))[0]
+    return tuple(found)
+
+
+def _tail(x: Register, counts: tuple[int, int], low: float, high: float) -> Register:
+    """Return erfc(|x|) within those bounds, by that many terms for a float or a double."""
+    x = (abs(x) > high).select(high, abs(x))
+    r, square = 1 / (x + 3), x.unfused_times(x)
+    scaled = polynomial(_scaled_erfc(counts[x.type.bits == 64], low, high), (x - 3) * r) * r
+    return (scaled - scaled * x.code.intrinsic("fma", x, x, -square)) * exp(-square)
 
 
 def _erf(x: Register) -> Register:
@@ -72,11 +85,15 @@ def _erf(x: Register) -> Register:
     with code.when(small.any()):
         result.value = _ERF(x * x) * x
     with code.when((~small).any()):
-        size = (abs(x) > 6).select(6, abs(x))
-        scaled = polynomial(_scaled_erfc(17 if x.type.bits == 64 else 8), (size - 3) / (size + 3))
-        large = code.intrinsic("copysign", 1 - scaled * exp(-size * size), x)
+        large = code.intrinsic("copysign", 1 - _tail(x, (7, 15), 1, 6), x)
         result.value = small.select(result.value, large)
     return result.value
+
+
+def _erfc(x: Register) -> Register:
+    high = 26 if x.type.bits == 64 else 9  # beyond which it nears the smallest normal number
+    tail = _tail(x, (11, 24), 0, high)
+    return or_libm(~(x > high) & x.differs(0), (x < 0).select(2 - tail, tail), "erfc", x)
 
 
 def _lgamma(given: Register) -> Register:
@@ -146,4 +163,5 @@ def _cosh(x: Register) -> Register:
 IN_LANES: dict[str, Callable[..., Register]] = {
     "pow": _pow, "erf": _erf, "lgamma": _lgamma, "atan": _atan, "atan2": _atan2, "asin": _asin,
     "acos": _acos, "hypot": _hypot, "sinh": _sinh, "cosh": _cosh, "tan": lambda x: sin(x) / cos(x),
+    "erfc": _erfc,
 }  # fmt: skip

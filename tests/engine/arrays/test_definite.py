@@ -77,3 +77,28 @@ def test_a_singular_matrix_raises_and_leaves_no_view_of_freed_memory(a):
     frames = [frame for frame, _ in traceback.walk_tb(caught.tb)]
     assert frames[-1].f_code.co_filename.endswith("linalg.py")
     assert not any(frame.f_locals for frame in frames[-3:])
+
+
+def diffuse(a, u):
+    for _ in range(30):
+        u = np.linalg.solve(a + 0.1 * np.eye(N), np.tanh(u))
+    return u @ u
+
+
+@each_matrix
+def test_a_loop_inverts_a_steady_matrix_once(a, monkeypatch):
+    calls, invert = [], definite.invert
+    monkeypatch.setattr(definite, "invert", lambda *given: calls.append(1) or invert(*given))
+    y, gradient = jit(value_and_grad(diffuse))(a, Y)
+    assert len(calls) == 1
+    assert y == pytest.approx(diffuse(a, Y), rel=1e-12)
+    change = (diffuse(a + 1e-6 * B, Y) - diffuse(a - 1e-6 * B, Y)) / 2e-6
+    assert np.sum(gradient * B) == pytest.approx(change, rel=1e-6)
+
+
+def test_rows_share_an_inverse_and_keep_small_residuals():
+    u, _, v = np.linalg.svd(B)
+    a = u * np.logspace(0, -9, N) @ v
+    rows = RNG.normal(size=(20, N)) @ a.T
+    found = jit(lambda b: np.linalg.solve(a, b)).map(rows)
+    np.testing.assert_allclose(found @ a.T, rows, atol=1e-13)

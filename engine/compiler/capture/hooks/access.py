@@ -229,6 +229,10 @@ def item(owner: Any, key: Any) -> Any:
     kind = type(owner)
     if kind in (TracedArray, TracedList) or (tape := active()) is None:
         return see(owner[key])
+    if kind is Traced and (
+        owner.kind.is_value or not owner.kind.weak
+    ):  # NumPy's numbers take `x[..., None]`
+        return tape.array(owner).copy()[key]
     if method := own_method(owner, "__getitem__"):
         return see(tape.call(method, owner, key))
     if type(key) is not int and holds_stand_ins(key):

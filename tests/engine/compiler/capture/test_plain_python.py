@@ -325,3 +325,12 @@ def test_a_descent_inside_a_branch_inside_a_loop_can_be_differentiated():
         return x @ x
 
     assert jit(grad(settled))(np.array([1.0, 2.0])) == pytest.approx([2, 4])
+
+
+def test_an_element_takes_new_axes_as_numpys_numbers_do():
+    def f(x):
+        return np.concatenate([x[0][None], (x @ x)[..., None]]) @ x
+
+    x = np.array([2.0, 3.0])
+    y, slopes = jit(value_and_grad(f))(x)
+    assert (y, slopes.tolist()) == (f(x), [16.0, 31.0])
