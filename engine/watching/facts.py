@@ -41,7 +41,7 @@ def _function(test: str, count: int) -> Any:
 
 def all_of(facts: Iterable[Fact]) -> Callable[[], bool]:
     """Write the tests out as one function, whose globals are their operands."""
-    namespace = dict(_VOCABULARY)
+    namespace: dict[str, Any] = dict(_VOCABULARY)
 
     def named(operand: Any) -> str:
         namespace[name := f"v{id(operand):x}"] = operand

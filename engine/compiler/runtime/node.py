@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import repeat
+from math import copysign
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,15 +123,18 @@ class CompiledCall(Joint):
 
     def send(self, node: Any, g: Any) -> Shares:
         function = self.function
-        if function.passed or not function.is_one_value:
+        if not function.is_one_value:
             return super().send(node, g)
         self.gradients = [g + 0.0]
-        self._sweep([np.array(g + 0.0, self.frame.outputs[function.seeded[0]].dtype)], True)
-        return (), ()
+        seed = np.array(g + 0.0, self.frame.outputs[function.seeded[0]].dtype)
+        return node._parents, self._shares([seed], deliver=True)
 
     def pull(self, seeds: NDArray[Any], deliver: bool) -> list[float | None]:
         """Return each parent's share. The hidden leaves get theirs here if `deliver`."""
-        function, by_output = self.function, _split(seeds, self._seeded())
+        return self._shares(_split(seeds, self._seeded()), deliver)
+
+    def _shares(self, by_output: Arrays, deliver: bool) -> list[float | None]:
+        function = self.function
         passed, held, taps = self._sweep(by_output, deliver)
         if deliver and taps:
             whole = dict(zip(function.seeded, by_output, strict=True))
@@ -145,8 +149,7 @@ class CompiledCall(Joint):
         shares: Any = self._loose(passed)
         if not deliver:
             shares = np.append(shares, self._hidden(passed, held))
-        unreached = (shares == 0) & np.signbit(shares)
-        return np.where(unreached, np.array(None), shares).tolist()  # type: ignore[no-any-return]
+        return [x if x or copysign(1, x) > 0 else None for x in shares.tolist()]
 
     def _sweep(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         function, frame, code = self.function, self.frame, self.function.both_ways
@@ -228,4 +231,5 @@ def _split(flat: NDArray[Any], like: Arrays) -> Arrays:
 
 def _nothing(buffer: Buffer) -> NDArray[Any]:
     """Return a gradient that nothing has reached yet."""
-    return np.full(buffer.shape, -0.0, buffer.dtype)
+    (gradient := np.empty(buffer.shape, buffer.dtype)).fill(-0.0)  # a third of np.full's time
+    return gradient

@@ -20,6 +20,7 @@ from engine.compiler.ir.form import BatchMean, New
 from engine.compiler.runtime.pieces import first_row
 from engine.structures import Container
 from engine.value import Value
+from engine.watching.likeness import ABSENT
 
 T = TypeVar("T")
 MOST_TRACES = 128
@@ -77,10 +78,8 @@ class Traced:
 
     def make(self, build: Callable[..., T], *how: Hashable) -> T:
         """Return `build(self, *how)`, which is called once."""
-        made: T | None = self.made.get((build, how))
-        if made is None:
-            made = self.keep((build, how), build(self, *how))
-        return made
+        made: T = self.made.get((build, how), ABSENT)
+        return self.keep((build, how), build(self, *how)) if made is ABSENT else made
 
     def keep(self, key: Hashable, made: T) -> T:
         self.made = dict([*self.made.items(), (key, made)][-MOST_PROGRAMS:])

@@ -45,6 +45,13 @@ def test_a_list_of_numbers_is_told_from_whatever_resembles_one(x):
     assert repr(warmed(f, [1.0, 2.0])(x)) == repr(jit(f)(x))
 
 
+def test_a_call_that_has_no_shortcut_is_asked_for_one_only_once(monkeypatch):
+    asked, fast = [], jit(lambda x: 2 * x)
+    monkeypatch.setattr(dispatch, "shortcut", lambda *how: asked.append(how))
+    assert [fast(1.0) for _ in range(5)] == [2.0] * 5
+    assert len(asked) == 1
+
+
 def test_a_refusal_after_a_shortcut_names_the_users_line():
     fast = warmed(lambda x: x[0], np.ones(2))
     with pytest.raises(TraceError, match=r"test_shortcut\.py:\d+ .*to_numpy"):
