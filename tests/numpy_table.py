@@ -77,6 +77,7 @@ np.partition(v, 2)[2], np.argpartition(v, 2)[2], np.searchsorted(np.sort(v), p, 
 np.digitize(v, [-1, 0, 2]), np.digitize(v, [2, 0, -1], right=True), np.median(v), np.median(A, 1)
 np.median(A + holes, 0), np.nanmedian(A + holes, 1, keepdims=True), np.quantile(A, [0.1, 1], 1)
 np.quantile(v, 0.3, method="midpoint"), np.percentile(A, [10, 45], method="nearest")
+np.nonzero(A > 0)[1].sum(), np.flatnonzero(v > 0)[1], np.argwhere(A > 0).sum(0)
 np.percentile(v, 30), np.nanquantile(A + holes, 0.4), np.nanpercentile(A + holes, 80, 0)
 """
 SEQUENCES = """
@@ -115,7 +116,7 @@ sliding_window_view(A, (2, 2)), sliding_window_view(T, 3, -1), np.take(A, [3, -1
 np.take(v, [7], mode="wrap"), np.take_along_axis(A, np.argsort(B.T), 1), np.diagonal(T, 1, 2, 1)
 la.diagonal(T), la.trace(T), np.choose([0, 1, 0, 1, 1], [v, s]), np.compress(mask, v)
 S[np.tril_indices_from(S)], S[np.triu_indices_from(S, 1)], S[np.diag_indices_from(S)]
-np.zeros(2, np.result_type(v > 0, int))
+np.zeros(2, np.result_type(v > 0, int)), A[np.ix_(np.argsort(S[0]), [1, 3])]
 """
 ASSEMBLY = """
 np.zeros_like(A), np.ones_like(v, shape=2), np.full_like(v, s), np.empty_like(v).shape

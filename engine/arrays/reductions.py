@@ -265,7 +265,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is not None:
         x, b = np.broadcast_arrays(x, b)
     axes = axes_of(axis, x.ndim)
-    if any(x.shape[k] == 0 for k in axes):
+    if any((x.shape[k] == 0) is True for k in axes):
         return total(x, axes, keepdims=keepdims) - math.inf
     if x.dtype == object and b is None and not recorder():
         return kept(along(ops.LOGSUMEXP, x, axes), x.shape, axes, keepdims)

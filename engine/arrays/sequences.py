@@ -108,14 +108,14 @@ def interp(
 ) -> Any:
     """At a knot, the slope is that of the piece to its right."""
     x, xp, fp = cast(x, float), cast(xp, float), cast(fp, float)
-    if np.shape(xp) != np.shape(fp) or xp.ndim != 1 or not len(xp):
+    if (xp.ndim, fp.ndim) != (1, 1) or ((xp.size != fp.size) | (xp.size == 0)) is True:
         raise ValueError(f"interp needs flat xp and fp of one length: {xp.shape}, {np.shape(fp)}")
     if period is not None:
         period, turns = abs(period), np.repeat([-1, 0, 1], [1, len(xp), 1])
         order = np.pad(np.argsort(xp % period), 1, "wrap")
         return interp(x % period, (xp % period)[order] + turns * period, fp[order])
     found = fp[-1] if right is None else np.where(x > xp[-1], right, fp[-1])
-    if len(xp) > 1:
+    if (xp.size > 1) is not False:
         i = scalar(searchsorted(xp[1:-1], x, "right"))
         start, low = xp[i], fp[i]
         inside = low + ops.DIV(fp[i + 1] - low, xp[i + 1] - start) * (x - start)

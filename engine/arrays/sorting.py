@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, cast, compiled, lanes, numbers, real_type, reduce, zeros
+from engine.arrays.array import is_stand_in
+from engine.arrays.basis import (
+    array,
+    broadcast,
+    cast,
+    compiled,
+    lanes,
+    numbers,
+    real_type,
+    reduce,
+    zeros,
+)
 from engine.arrays.reductions import kept
 from engine.arrays.routines import routine
 from engine.arrays.table import axes_of, implements, unsupported
@@ -20,6 +31,11 @@ MOST_RANKED = 48  # a longer lane is sorted sooner by calling NumPy than by comp
 
 def _before(x: Any, y: Any) -> Any:
     return (x < y) | ((y != y) & (x == x))
+
+
+@compiled
+def _count_to(length: Any) -> Any:
+    return np.arange(length)
 
 
 @compiled
@@ -93,8 +109,8 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     table, x = numbers(a), numbers(v)
     if side not in ("left", "right") or table.ndim != 1:
         raise ValueError("searchsorted takes a flat array, and side 'left' or 'right'")
-    found, length = zeros(x.shape, 0), len(table)
-    for bit in reversed(range(length.bit_length())):
+    found, (length,) = zeros(x.shape, 0), table.shape
+    for bit in reversed(range(32 if is_stand_in(length) else length.bit_length())):
         further = np.minimum(found + 2**bit, length)
         probe = table[further - 1]
         passed = _before(probe, x) if side == "left" else np.logical_not(_before(x, probe))
@@ -163,12 +179,14 @@ implements("median")(lambda a, axis=None, **options: _quantile(False, 1, a, 0.5,
 implements("nanmedian")(lambda a, axis=None, **options: _quantile(True, 1, a, 0.5, axis, **options))
 
 
-def _found_in_numbers(name: str, a: Any) -> Any:
-    if recorder():
-        advice = "The length of its result depends on the data. Write np.where(condition, x, 0)."
-        raise unsupported(f"np.{name}", advice)
-    return getattr(np, name)(numbers(a))
+@implements("nonzero")
+def nonzero(a: Any) -> tuple[Any, ...]:
+    x = numbers(a)
+    if not recorder():
+        return np.nonzero(x)
+    grids = np.ix_(*[array(_count_to(n)) for n in x.shape])
+    return tuple(array(broadcast(grid, x.shape)[x != 0]) for grid in grids)
 
 
-for _name in ("nonzero", "flatnonzero", "argwhere"):
-    implements(_name)(partial(_found_in_numbers, _name))
+implements("flatnonzero")(lambda a: nonzero(array(a).ravel())[0])
+implements("argwhere")(lambda a: np.stack(nonzero(a), 1))

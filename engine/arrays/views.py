@@ -115,6 +115,14 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     return tuple(x.copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids)))
 
 
+@implements("ix_")
+def open_grid(*args: Any) -> tuple[Any, ...]:
+    axes = [np.flatnonzero(x) if x.dtype == bool else x for x in map(numbers, args)]
+    return tuple(
+        x[(slice(None), *[None] * (len(axes) - 1 - k))][(None,) * k] for k, x in enumerate(axes)
+    )
+
+
 @implements("lib.stride_tricks.sliding_window_view")
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     x, shape = array(x), whole_numbers(window_shape)

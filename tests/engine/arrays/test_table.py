@@ -15,8 +15,7 @@ from engine.arrays.table import FUNCTIONS, NAMES, UFUNCS
 LINES = [line for group in GROUPS.values() for line in group.strip().splitlines()]
 EAGER = [line for line in LINES if line not in ONLY_COMPILED]
 ELSEWHERE = (  # in tests of their own, below
-    "fill_diagonal", "copyto", "nonzero", "flatnonzero", "argwhere", "matvec", "vecmat", "unstack",
-    "cumulative_sum", "cumulative_prod",
+    "fill_diagonal", "copyto", "matvec", "vecmat", "unstack", "cumulative_sum", "cumulative_prod",
 )  # fmt: skip
 HOMES = {  # the heading for each module of the table
     "reductions": "reductions", "sorting": "order", "sequences": "sequences", "views": "views",
@@ -147,7 +146,7 @@ def test_functions_that_write_in_place(run):
 
 
 @pytest.mark.parametrize("f", [np.nonzero, np.flatnonzero, np.argwhere, np.where])
-def test_positions_of_nonzeros_are_found_eagerly_and_refused_compiled(f):
+def test_positions_of_nonzeros_are_found_eagerly_and_cannot_be_returned_by_jit(f):
     np.testing.assert_equal(f(values([0, 2, 3])), f([0, 2, 3]))
     with pytest.raises(engine.TraceError, match="depends on the data"):
         engine.jit(lambda x: f(x))(np.ones(2))

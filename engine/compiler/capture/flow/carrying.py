@@ -57,11 +57,14 @@ class Kept:
         scope: Scope,
         stop: Variable | None,
         site: Hashable,
+        done: int,
         may_peel: bool,
     ) -> None:
         self.count, self.body, self.scope, self.stop = count, body, scope, stop
         self.may_peel, self.plan = may_peel, current().plan.next(site)
         self.causes: Causes = causes_of(count, stop and stop.get()) | {site}
+        # What it cannot carry from this pass on, it may from a later one.
+        self.start: Causes = frozenset({(site, done)}) if self.causes == {site} else self.causes
         self.places: dict[Hashable, Place] = {}
         self.steps: dict[Hashable, int] = {}  # of integers that grow evenly, and need no memory
         self.patterns: dict[Hashable, Pattern] = {}
@@ -87,6 +90,9 @@ class Kept:
     def _attempt(self) -> None:
         tape, attempt = current(), self.scope.watch(current().region)
         self.plan.met = {}
+        for name in [k for k, place in self.places.items() if id(place.owner) in tape.promoted]:
+            del self.places[name]  # a list that a stand-in has taken over from since
+            self.patterns.pop(name, None)
         entry = {name: tape.see(place.get()) for name, place in self.places.items()}
         for name, place in self.places.items():
             attempt.before.setdefault(name, (place, place.get()))
@@ -100,6 +106,7 @@ class Kept:
         line = users_line().rstrip(",")
         index = Var(INT, 0, max(min(count.high, LONGEST) - 1, 0), line)
         region = Region(attempt, self.causes, index)
+        region.is_counted = type(self.count) is int and self.stop is None
         homes, shares, tape.homes = tape.homes, len(tape.shares), {}
         with tape.inside(region):
             heads, mark = self._enter(entry, holders, index), tape.aliases.mark()
@@ -246,8 +253,8 @@ class Kept:
             "A compiled loop needs the same shapes and structure in each."
         )
         if not isinstance(place, Variable) or tape.is_outside(place.owner):
-            tape.refuse(problem, self.causes)
-        self.lost[place.name] = Unusable(problem, self.causes)
+            tape.refuse(problem, self.start)
+        self.lost[place.name] = Unusable(problem, self.start)
 
     def _aliases(
         self,

@@ -4,29 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import count as counting
+from types import FunctionType
 from typing import Any
 
 from engine import tracing
 from engine.compiler.capture.flow.branches import branch
 from engine.compiler.capture.flow.carrying import Kept, Peel
 from engine.compiler.capture.flow.progress import Progress
-from engine.compiler.capture.flow.scopes import Scope, negation
-from engine.compiler.capture.flow.sequences import Clause, Filter, Sequence, Yield, sequence_of
+from engine.compiler.capture.flow.scopes import MARK, Scope, negation
+from engine.compiler.capture.flow.sequences import (
+    Clause,
+    Cursor,
+    Filter,
+    Generated,
+    Sequence,
+    Yield,
+    sequence_of,
+)
+from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.capture.stand_ins.lists import TracedList, allocate
-from engine.compiler.capture.stand_ins.memory import index_of, most
+from engine.compiler.capture.stand_ins.memory import alike, index_of, most
 from engine.compiler.capture.stand_ins.patterns import SHORT, Misfit, describe, settled
-from engine.compiler.capture.stand_ins.scalars import Traced, causes_of
+from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of
 from engine.compiler.capture.tape.kinds import DATA, FROM_DATA
 from engine.compiler.capture.tape.places import Attribute, Contents, Variable
 from engine.compiler.capture.tape.tape import LIMIT, current
-from engine.compiler.ir.form import MOST
+from engine.compiler.ir.form import BOOL, MOST
 from engine.tracing import TraceError
+from engine.watching.likeness import from_class
 
 Body = Callable[[Any], None]
 FOREVER = Sequence(lambda: MOST, lambda i: None)  # what a `while` goes over
-_DRAINED: Iterator[Any] = iter(())
+_RESIZES = "changes the length of the list that it goes over. Write while i < len(items)."
 _PEELS = 2
+_LONGEST_START = 128  # passes that are unrolled before the last try to keep the rest
+_MOST_OPEN_PASSES = 2000  # unrolled, over an iterator that may have no end
 _LONG_PASS = 150  # statements, which take LLVM several milliseconds each time
 
 
@@ -53,17 +67,28 @@ class _Loop:
             is_known = type(total) is not Traced
             if is_known and done >= total:
                 return None
-            try:
-                return self._keep(sequence, total, done, may_peel=is_known and done < peels)
-            except Peel:
-                self.one_pass(lambda: sequence.item(done))  # noqa: B023
+            if reason := tape.lessons.concrete.get((self.site, done)):
+                self.reason = reason
+            else:
+                try:
+                    return self._keep(sequence, total, done, may_peel=is_known and done < peels)
+                except Peel:
+                    self.one_pass(partial(sequence.item, done))
+                    done += 1
+                    continue
+                except (MemoryError, RecursionError):
+                    raise
+                except Exception as error:
+                    if not is_known or (total == MOST and type(self.stopped()) is Traced):
+                        self._give_up(error, causes_of(total, self.stopped()))
+                    tape.refused, self.reason = None, str(error).partition(". ")[0].rstrip(".")
+            later = 4 * max(done, 2)  # by when a window may have filled, or a dict have its keys
+            if not (is_known and peels and later <= min(_LONGEST_START, total // 2)):
+                break
+            while done < later and self.stopped() is not True and _is_as_long(sequence, total):
+                self.one_pass(partial(sequence.item, done))
                 done += 1
-            except (MemoryError, RecursionError):
-                raise
-            except Exception as error:
-                if not is_known or (total == MOST and type(self.stopped()) is Traced):
-                    self._give_up(error, causes_of(total, self.stopped()))
-                tape.refused, self.reason = None, str(error).partition(". ")[0].rstrip(".")
+            if done < later:
                 break
         self.reason = tape.lessons.concrete.get(self.site, self.reason)
         return self.unroll(self._items(sequence, done), total)
@@ -79,9 +104,11 @@ class _Loop:
             if tape.builder.count - before > _LONG_PASS:
                 raise Peel
 
-        if sequence.counts and sequence.length() >= 3 and self.stopped() is not True:
+        trial = "first pass", self.site
+        may_try = self.stopped() is not True and trial not in tape.lessons.concrete
+        if sequence.counts and sequence.length() >= 3 and may_try:
             try:
-                tape.attempt(first_pass)
+                tape.attempt(first_pass, trial)
             except Peel:
                 return False
             except TraceError:
@@ -98,15 +125,13 @@ class _Loop:
         def body(i: Traced) -> None:
             before = sequence.length()
             self.body(sequence.item(i + done if done else i))
-            if (
-                type(before) is int
-                and sequence.length() is not before
-                and sequence.length() != before
-            ):
-                raise tracing.refusal("changes the length of the list that it goes over.")
+            if not _is_as_long(sequence, before):
+                if type(before) is int:
+                    raise tracing.refusal(_RESIZES)
+                current().check(atom_of(sequence.length() == before, BOOL), TraceError, _RESIZES)
 
         count = total if total is MOST or not done else total - done
-        Kept(count, body, self.scope, self.stop, self.site, may_peel).trace()
+        Kept(count, body, self.scope, self.stop, self.site, done, may_peel).trace()
 
     def _give_up(self, error: Exception, causes: Any) -> None:
         """A loop of unknown length cannot be unrolled, unless its length can be made known."""
@@ -129,6 +154,7 @@ class _Loop:
     def unroll(self, items: Iterator[Callable[[], Any]], total: Any) -> None:
         """Trace pass after pass, and refuse early what is bound to be too long."""
         tape, first = self.tape, self.tape.builder.count
+        is_open = total is None or total is MOST
         total = total if type(total) is int and not self.stop else None
         with closing(Progress(total)) as progress:
             for done in counting(1):
@@ -141,6 +167,9 @@ class _Loop:
                 if done % 16 == 0:
                     self._foresee((tape.builder.count - first) * (total or 0) // done)
                     progress.reach(done)
+                if done == _MOST_OPEN_PASSES and is_open and type(self.stopped()) is Traced:
+                    problem = "leaves a loop when the data says so, and that cannot stay a loop"
+                    tape.refuse(f"{problem}: {self.reason}. Loop over a range.", FROM_DATA)
 
     def _foresee(self, needed: int) -> None:
         if needed > LIMIT:
@@ -149,6 +178,10 @@ class _Loop:
                 f"{LIMIT:,}. It is unrolled because {self.reason}. Change that, and it stays one "
                 "loop; or trace a single pass, and run it with .map or .mean."
             )
+
+
+def _is_as_long(sequence: Sequence, length: Any) -> bool:
+    return alike((sequence.length(),), (length,))
 
 
 def _is_worth_keeping(sequence: Sequence, nests: bool) -> bool:
@@ -165,24 +198,64 @@ def loop(
 ) -> None:
     """Do `for item in iterable: body(item)`, until the variable `stop` is true."""
     tape = current()
-    if type(iterable) is Clause and iterable.items is None:
+    if (
+        type(iterable) is Clause
+        and iterable.items is None
+        and iterable.site not in tape.lessons.concrete
+    ):
         if causes := tape.loops_since(iterable):
             tape.refuse("advances an iterator from outside a loop.", causes)
         tape.touch(Attribute(iterable, "items"))
-        iterable.items = _DRAINED
-        _drive(iterable, body, scope, stop)
+        # If it is used again, the function is traced again, and takes one item at a time.
+        iterable.items, spent = (x for x in range(0)), (iterable, frozenset({iterable.site}))
+        tape.spent[id(iterable)] = spent
+        try:
+            _drive(iterable, body, scope, stop)
+        finally:
+            del tape.spent[id(iterable)]
         if stop and stop.get() is not False:
-            tape.spent[id(iterable)] = iterable, FROM_DATA
+            tape.spent[id(iterable)] = spent
         return None
+    if type(iterable) is Generated:
+        return _push(iterable, body, scope, stop)
     sequence = iterable if type(iterable) is Sequence else sequence_of(iterable)
     if sequence is not None:
         return _Loop(body, scope, stop, site).over(sequence, nests)
-    iterator = tape.call(iter, iterable)
+    method = from_class(type(iterable), "__iter__")
+    is_own = type(method) is FunctionType and not is_library(method)
+    iterator = tape.call(method if is_own else iter, iterable)
+    if is_own and type(iterator) in (Clause, Cursor):
+        return loop(iterator, body, scope, stop, site, nests)
     items = (lambda item=item: item for item in iterator)
     _Loop(body, scope, stop, site).unroll(items, None)
     if stop and type(stop.get()) is Traced:
         tape.spent[id(iterator)] = iterator, stop.get().causes
     return None
+
+
+def _push(source: Generated, body: Body, scope: Scope, stop: Variable | None) -> None:
+    """Run a generator function with `body` in place of each `yield`."""
+    tape = current()
+    outer = tape.consumer
+
+    def emit(x: Any) -> Any:
+        tape.consumer = outer
+        try:
+            if stop:
+                stop.set(False)
+            body(x)
+        finally:
+            tape.consumer = scope
+        return stop.get() if stop else False
+
+    def run() -> None:
+        tape.consumer = scope
+        try:
+            source.push(emit)
+        finally:
+            tape.consumer = outer
+
+    branch(negation(stop.get()) if stop else True, run, lambda: None, scope)
 
 
 def _drive(node: Any, body: Body, scope: Scope, stop: Variable | None) -> None:
@@ -216,6 +289,8 @@ def collect(sequence: Sequence) -> Any:
             return items.append(x)
         assert tape.region.parent is not None
         try:
+            if issubclass(type(x), str) and MARK.search(x):
+                raise Misfit("texts that hold numbers")
             pattern = settled(describe(x, rows=True))
         except Misfit as misfit:
             raise tracing.refusal(f"makes a list of {misfit}.") from None

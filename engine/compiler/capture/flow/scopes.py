@@ -24,7 +24,7 @@ from engine.tracing import TraceError
 from engine.value import Value
 from engine.watching.likeness import ABSENT
 
-MARK = re.compile(r"<traced #(\d+)>")
+MARK = re.compile(r"<traced #(\d+)>", re.IGNORECASE)
 
 
 class Scope:
@@ -36,6 +36,9 @@ class Scope:
             for block in blocks
             for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
         }
+        if (tape := active()) and (consumer := tape.consumer):
+            self.variables |= {f"^{name}": place for name, place in consumer.variables.items()}
+            dead = [*dead, *(f"^{consumer.names[name]}" for name in consumer.dead)]
         self.names = {place.name: name for name, place in self.variables.items()}
         self.dead = {self.variables[name].name for name in dead if name in self.variables}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir.form import INT, Var
 
 VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()), deque)
+SPENT = "uses an iterator inside or after a traced loop that goes over it. Use an index."
 
 
 class Sequence(NamedTuple):
@@ -48,7 +50,13 @@ def sequence_of(x: Any) -> Sequence | None:
         return sequence_of(x.packed())
     if kind is Label:
         return sequence_of(x.mapped(list))
-    if issubclass(kind, VIEWS) or kind is str or (kind is np.ndarray and x.dtype.kind == "U"):
+    if issubclass(kind, VIEWS):  # whose items may be replaced while the loop runs
+        count = len(x)
+        return Sequence(
+            lambda: count,
+            lambda i: _item(list(x), i) if type(i) is Traced else next(islice(x, i, None)),
+        )
+    if kind is str or (kind is np.ndarray and x.dtype.kind == "U"):
         return sequence_of(list(x))
     plain = (list, tuple, np.ndarray)
     is_plain = issubclass(kind, plain) and any(kind.__iter__ is base.__iter__ for base in plain)
@@ -188,14 +196,34 @@ class Clause:
 
     def __init__(self, iterable: Any, step: Callable[[Any], Any]) -> None:
         self.iterable, self.step = iterable, step
+        self.site = (iterable.push.func if type(iterable) is Generated else step).__code__
         self.items: Iterator[Any] | None = None  # once it has been used as a plain iterator
 
     def __iter__(self) -> Clause:
         return self
 
     def __next__(self) -> Any:
+        return self.send(None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("send", "throw", "close"):
+            raise AttributeError(f"'generator' object has no attribute {name!r}")
+        if tape := active():
+            if id(self) in tape.spent:
+                tape.refuse(SPENT, tape.spent[id(self)][1])
+            tape.changing(self)
         self.items = self.items or _flattened(self)
-        return next(self.items)
+        return getattr(self.items, name)
+
+
+class Generated:
+    """A call of a generator function. `push(emit)` runs it, until `emit(item)` is true."""
+
+    def __init__(self, pull: partial[Any], push: partial[Any]) -> None:
+        self.pull, self.push = pull, push
+
+    def __iter__(self) -> Any:
+        return self.pull()
 
 
 class Filter(NamedTuple):

@@ -41,11 +41,11 @@ class Stream:
 
     def __init__(self, thing: Any, problem: str, shared: bool = False) -> None:
         self.thing, self.problem, self.shared = thing, problem, shared
-        self.position = _position(thing)
+        self.position = position(thing)
 
     def moved(self) -> bool:
         """Say whether it has moved since the last look."""
-        before, self.position = self.position, _position(self.thing)
+        before, self.position = self.position, position(self.thing)
         if type(before) is tuple:  # Python's 625 integers
             return bool(before != self.position)
         return not alike(before, self.position)
@@ -66,7 +66,7 @@ def is_opaque(thing: Any) -> bool:
     """Say whether something is an iterator whose moves nothing shows."""
     if not is_iterator(thing) or isinstance(thing, (GeneratorType, io.IOBase)):
         return False
-    if type(thing).__dictoffset__ or _position(thing) is not None:
+    if type(thing).__dictoffset__ or position(thing) is not None:
         return False
     replays = type(thing).__module__ == "itertools" and type(thing).__name__ in ("cycle", "_tee")
     parts = gc.get_referents(thing)
@@ -99,7 +99,7 @@ def is_global(thing: Any) -> bool:
     return any(function.__self__ is thing for function in functions)
 
 
-def _position(thing: Any) -> Any:
+def position(thing: Any) -> Any:
     """Return something that stays alike for as long as `thing` stays where it is, or None."""
     if thing is random or isinstance(thing, random.Random):
         return None if isinstance(thing, random.SystemRandom) else thing.getstate()

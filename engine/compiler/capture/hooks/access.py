@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, deque
 from functools import cached_property, partial
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from engine.compiler.capture.flow.branches import switch
 from engine.compiler.capture.flow.scopes import MARK, unwrapped
-from engine.compiler.capture.flow.sequences import VIEWS, Clause, Cursor, TracedRange
+from engine.compiler.capture.flow.sequences import SPENT, VIEWS, Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.origins import is_library, package_of
+from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.identity import need_the_very
@@ -23,7 +32,7 @@ from engine.compiler.capture.stand_ins.scalars import Operators, Traced, causes_
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
 from engine.compiler.capture.stand_ins.takeover import lend, take_over_array, take_over_list
-from engine.compiler.capture.tape.kinds import DATA, FROM_DATA, NO_CAUSES
+from engine.compiler.capture.tape.kinds import DATA, NO_CAUSES
 from engine.compiler.capture.tape.places import Attribute, Contents, Item
 from engine.compiler.capture.tape.tape import Tape, active, current
 from engine.value import Value
@@ -34,8 +43,10 @@ SIMPLE = frozenset(
     {float, int, bool, type(None), Traced, TracedArray, TracedList, FunctionType, ModuleType, tuple}
 )
 STAND_INS = (Operators, TracedList, TracedRange, Cursor, Clause, Pick, Label, Maybe)
+_ATOMS = {float, int, bool, str, np.float64, np.int64, Traced}
+_CLOSED = (type, FunctionType, ModuleType, CellType, GeneratorType)
+_MOST_KEYS = 1000
 _TEXT = "uses text that holds a traced number, whose digits are not known. Return the number."
-_SPENT = "uses an iterator again, after a traced loop that a `break` may have ended. Use an index."
 
 
 class Text(str):
@@ -83,7 +94,7 @@ def peek(x: Any) -> Any:
         if id(x) not in tape.promoted and type(first := next(iter(x), None)) is Unusable:
             x = first
     if id(x) in tape.spent:
-        tape.refuse(_SPENT, tape.spent[id(x)][1])
+        tape.refuse(SPENT, tape.spent[id(x)][1])
     if type(x) is Unusable:
         tape.refuse(x.problem, x.causes)
     if tape.aliases.links:
@@ -98,23 +109,27 @@ def see(x: Any) -> Any:
     return see(unwrapped(x)) if type(x) is Maybe else peek(x)
 
 
-def fresh(x: Any) -> Any:
-    """Note that `x`, and any lists and arrays in it, may have just been made."""
+def fresh(x: Any, depth: int = 6) -> Any:
+    """Note that `x`, and whatever in it is not yet known, may have just been made."""
     kind = type(x)
     if (kind in SIMPLE and kind not in (tuple, FunctionType)) or (tape := active()) is None:
         return x
-    if issubclass(kind, np.ndarray):
-        if not tape.is_outside(base := base_of(x)):
-            tape.born(base)
-        return x
-    if is_number(kind) or kind is str or tape.is_outside(x):
+    thing = base_of(x) if issubclass(kind, np.ndarray) else x
+    if is_number(kind) or kind is str or tape.is_known(thing) or tape.is_outside(thing):
         return x
     if kind is not tuple:
-        tape.born(x)
-    if kind in (tuple, list) and x and not is_number(type(x[0])) and len(x) < 10_000:
-        for item in x:
-            if type(item) in (list, np.ndarray):
-                fresh(item)
+        tape.born(thing)
+    return fresh_inside(x, depth)
+
+
+def fresh_inside(x: Any, depth: int = 6) -> Any:
+    """The same for what `x` holds, where code that is not rewritten has filled it."""
+    kind = type(x)
+    if depth and not issubclass(kind, (*_CLOSED, np.ndarray)) and package_of(kind) != "engine":
+        held = gc.get_referents(x)
+        for part in () if set(map(type, held)) <= _ATOMS else held:
+            if not issubclass(type(part), _CLOSED):
+                fresh(part, depth - 1)
     return x
 
 
@@ -136,6 +151,8 @@ def attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Traced and name == "label":
         need_the_very(owner)
+    if kind is Traced and name == "value" and owner.__class__ is int:  # an IntEnum's
+        return owner
     if kind is Label:
         if all(type(x) in (str, np.str_) for x in owner.options):
             method = getattr(str, name)
@@ -198,7 +215,7 @@ class Attributes:
         elif type(found) is property and found.fset:
             tape.call(found.fset, owner, x)
         elif hasattr(type(found), "__set__") and type(found) is not MemberDescriptorType:
-            changing(tape, owner)
+            tape.changing(owner)
             setattr(owner, name, x)
         elif type(owner) is ModuleType or not _is_same_array(
             tape.see(Attribute(owner, name).get()), x
@@ -213,15 +230,6 @@ class Attributes:
         if tape := active():
             tape.touch(Attribute(self.owner, name))
         delattr(self.owner, name)
-
-
-def changing(tape: Tape, thing: Any) -> None:
-    """Refuse to change something in a way that the tape could neither undo nor repeat."""
-    if not tape.is_fresh(thing):
-        causes = tape.causes(tape.birth(thing)) if tape.is_local(thing) else FROM_DATA
-        if causes:
-            problem = f"changes a {type(thing).__name__}, which compiled code would not do again."
-            tape.refuse(f"{problem} Use lists, dicts, arrays and attributes.", causes)
 
 
 def item(owner: Any, key: Any) -> Any:
@@ -244,6 +252,8 @@ def item(owner: Any, key: Any) -> Any:
             return see(switch(key, partial(item, owner)))
         if type(key) is Label and kind is dict:
             return see(key.mapped(owner.__getitem__))
+        if can_search(owner, key):
+            return tape.call(prelude.looked_up, owner, key)
         if issubclass(kind, (list, tuple, deque)) or (kind is str and type(key) is Traced):
             return see(tape.table(owner, causes_of(key, getattr(key, "start", 0)))[key])
         if kind is range:
@@ -252,6 +262,13 @@ def item(owner: Any, key: Any) -> Any:
         tape.touch(Item(owner, key))
         return see(fresh(owner[key]))
     return see(owner[key] if type(key) in (int, str) else fresh(owner[key]))
+
+
+def can_search(table: Any, key: Any) -> bool:
+    """Say whether to compare a traced key with each of a dict's. A Value is found by identity."""
+    is_small = type(table) is dict and len(table) <= _MOST_KEYS
+    entries = key if type(key) is tuple else (key,)
+    return is_small and holds_stand_ins(key) and not any(isinstance(x, Value) for x in entries)
 
 
 def writable(tape: Tape, array: Any, *given: Any) -> Any:
@@ -267,7 +284,7 @@ def writable(tape: Tape, array: Any, *given: Any) -> Any:
         and not is_number(type(given[-1]))
     )
     if holds_objects or (is_plain and tape.is_fresh(base)):
-        changing(tape, base)
+        tape.changing(base)
         tape.wrote(base)
         return array
     with tape.builder.into([]):
@@ -324,7 +341,7 @@ class Items:
                 return tape.see(owner)
             tape.touch(Contents(owner))
         else:
-            changing(tape, owner)
+            tape.changing(owner)
         return owner
 
     def __setitem__(self, key: Any, x: Any) -> None:

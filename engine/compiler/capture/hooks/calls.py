@@ -18,7 +18,14 @@ import numpy as np
 from engine import tracing
 from engine.compiler.capture.flow import branches, loops
 from engine.compiler.capture.flow.scopes import Scope, negation, truth, with_numbers
-from engine.compiler.capture.flow.sequences import Clause, Cursor, Filter, Yield, sequence_of
+from engine.compiler.capture.flow.sequences import (
+    Clause,
+    Cursor,
+    Filter,
+    Generated,
+    Yield,
+    sequence_of,
+)
 from engine.compiler.capture.hooks import access, iterators, makers, operators, prelude  # noqa: F401
 from engine.compiler.capture.hooks.access import STAND_INS, fresh, holds_stand_ins, is_users
 from engine.compiler.capture.hooks.draws import GENERATORS
@@ -103,12 +110,20 @@ def _method(tape: Tape, function: Any) -> Function | None:
         return function  # type: ignore[no-any-return]
     if type(owner) is list and name in _LIST_METHODS:
         return partial(_LIST_METHODS[name], owner)
+    if type(owner) is dict and name == "get":
+        return partial(_get, tape, owner)
     if type(owner) is deque and name == "append":
         tape.sightings[id(owner)] -= 1
     inner = function.__func__ if type(function) is MethodType else None
     if type(inner) is FunctionType and (is_rewritten(inner) or is_users(inner)):
         return partial(callee(inner), owner)
     return None
+
+
+def _get(tape: Tape, table: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    if type(key) is not Label and access.can_search(table, key):
+        return tape.call(prelude.looked_up, table, key, default)
+    return call_foreign(tape, table.get, key, default)
 
 
 def _sort(items: list[Any], **options: Any) -> None:
@@ -154,6 +169,13 @@ def _warn(tape: Tape, message: Any, category: Any = None, *_: Any, **__: Any) ->
     loops = [Traced(r.index, PYTHON[int], r.causes) for r in tape.region.stack() if r.index]
     (done,) = tape.routine(warn, [sum(loops), *numbers], [((), bool)], None)
     tape.check(atom_of(done[()], BOOL), TraceError, "could not warn.")
+
+
+def generated(pull: FunctionType, push: FunctionType, *args: Any) -> Any:
+    """Return the generator `pull(*args)`, in a form that a loop can take whole."""
+    if active() is None:
+        return pull(*args)
+    return clause(Generated(partial(pull, *args), partial(push, *args)), lambda x: Yield(x))
 
 
 def _generator(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -263,6 +285,13 @@ def assigning(variables: FunctionType, name: str = "") -> None:
             tape.touch(place)
 
 
+def assign(variable: FunctionType, x: Any) -> Any:
+    """Do `name := x`, given `lambda: name`."""
+    assigning(variable)
+    variable.__closure__[0].cell_contents = x  # type: ignore[index]
+    return x
+
+
 def returned(x: Any) -> Any:
     """Return a function's result, which is set on every way through it."""
     return x.value if type(x) is Maybe and x.missing is ABSENT else x
@@ -281,5 +310,6 @@ HOOKS = SimpleNamespace(
     handling=handling, branch=branch, loop=loop, repeat=repeat, mapped=mapped, clause=clause,
     Filter=Filter, Yield=Yield, listed=listed, own=own, assigning=assigning, shown=shown,
     searching=lambda function: prelude.first if function is next else function,
+    generated=generated, assign=assign,
     returned=returned, spread=lambda items: access.see(fresh(callee(list)(items))),
 )  # fmt: skip

@@ -7,29 +7,43 @@ A generator made inside gives its own numbers. For a loop, they are drawn before
 
 from __future__ import annotations
 
+import copy
 import math
 import random
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine import ops
 from engine.compiler.capture.guards.effects import excused
+from engine.compiler.capture.hooks.access import holds_stand_ins
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import result
 from engine.compiler.capture.stand_ins.memory import Storage, index_of
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, cast, operate
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, cast, operate
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import Tape
 from engine.compiler.ir import integers
 from engine.compiler.ir.builder import literal
-from engine.compiler.ir.form import F64, INT, OPEN, Atom, Buffer, Index
+from engine.compiler.ir.form import BOOL, F64, INT, OPEN, Atom, Buffer, Index
+from engine.op import accepts
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 MOST_DRAWN = 200_000_000  # beforehand, from a generator made inside
+_MOST_TRIALS = 100  # of a binomial draw, to be made one by one
+_ADVICE = {
+    "seed": (
+        "to reseed it, which compiled code would not do again. For the same numbers at each call, "
+        "draw from rng = np.random.default_rng(seed), made inside the function."
+    ),
+    "shuffle": "to change something in place. Write x = x[rng.permutation(len(x))] instead.",
+}
 Base = Callable[[str, Any], Any]  # from "uniform" or "normal", and a size, to standard numbers
 
 
@@ -60,9 +74,14 @@ def _size(size: Any, *parameters: Any) -> tuple[int, ...]:
     return tuple(int(n) for n in (size if isinstance(size, (tuple, list)) else [size]))
 
 
+def _demand(base: Any, holds: Any, problem: str) -> None:
+    base.tape.check(atom_of(holds, BOOL), ValueError, problem)
+
+
 def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
     low, high = (0, low) if high is None else (low, high)
     share = base("integers", _size(size, low, high))
+    _demand(base, np.all(low < high), "low >= high")
     offset = share * (high - low)
     return low + (offset.astype(np.int64) if np.ndim(offset) else cast(offset, PYTHON[int]))
 
@@ -70,6 +89,9 @@ def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
 def _weighted(base: Base, weights: Any, size: Any) -> Any:
     ends = np.cumsum(weights)
     spots = base("integers", _size(size)) * ends[-1]
+    _demand(
+        base, (ends[-1] > 0) & (ends[-1] < np.inf), "the total weight must be finite and above 0"
+    )
     return np.sum(np.expand_dims(spots, -1) >= ends[:-1], axis=-1)
 
 
@@ -83,11 +105,13 @@ def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any =
     if not replace:
         return _permutation(base, a)[:size] if p is None and type(size) is int else NotImplemented
     count = a if np.ndim(a) == 0 else len(a)
-    picks = (
-        _whole_numbers(base, 0, count, size)
-        if p is None
-        else _weighted(base, tape.number(tape.array(p)), size)
-    )
+    if p is None:
+        picks = _whole_numbers(base, 0, count, size)
+    elif (p := tape.number(tape.array(p))).shape != (count,):
+        raise ValueError("a and p must have the same size")
+    else:
+        picks = _weighted(base, p, size)
+        _demand(base, abs(np.sum(p) - 1) < 1e-3, "probabilities do not sum to 1")
     return picks if np.ndim(a) == 0 else tape.array(a)[picks]
 
 
@@ -134,11 +158,11 @@ def _randrange(base: Base, start: Any, stop: Any = None, step: int = 1) -> Any:
 
 
 def _exponential(base: Base, scale: Any = 1.0, size: Any = None) -> Any:
-    return -scale * np.log1p(-base("integers", _size(size, scale)))
+    return scale * base("exponential", _size(size, scale))
 
 
 def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
-    if type(n) is not int:
+    if type(n) is not int or n > _MOST_TRIALS:
         return NotImplemented
     return np.sum(base("integers", (n, *_size(size, p))) < p, axis=0)
 
@@ -175,8 +199,59 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
+class _Call:
+    """A call of any method of a generator that gives numbers, to be made again with another."""
+
+    def __init__(
+        self, tape: Tape, method: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.tape, self.name, self.count = tape, method.__name__, len(args)
+        given = {k: tape.see(x) for k, x in (*enumerate(args), *kwargs.items())}
+        self.kind = next(kind for kind in GENERATORS if isinstance(method.__self__, kind))
+        if self.name == "shuffle" or "out" in kwargs or not hasattr(self.kind, self.name):
+            raise NotImplementedError
+        self.traced = {k: tape.array(x) for k, x in given.items() if holds_stand_ins(x)}
+        self.known = {k: copy.copy(x) for k, x in given.items() if k not in self.traced}
+        trials = [
+            np.ones(x.shape, int) if x.dtype.kind in "biu" else np.ones(x.shape) / x.size
+            for x in self.traced.values()
+        ]
+        try:
+            self.first = self(_twin(method.__self__), *trials)
+            self.sample = np.asarray(self.first)
+        except ValueError:
+            raise NotImplementedError from None
+        is_flat = self.sample.dtype.kind in "biu"  # so that no gradient is lost
+        has_values = any(x.dtype == object for x in self.traced.values())
+        if self.sample.dtype.kind not in "biuf" or (has_values and not is_flat):
+            raise NotImplementedError
+        if is_flat and np.any(abs(self.sample * 1.0) > 2.0**40):
+            raise NotImplementedError
+
+    def __call__(self, generator: Any, *numbers: Any) -> Any:
+        given: dict[Any, Any] = self.known | {
+            k: x[()] for k, x in zip(self.traced, numbers, strict=True)
+        }
+        args = [given.pop(k) for k in range(self.count)]
+        return getattr(generator, self.name)(*args, **given)
+
+    def like(self, numbers: Any) -> Any:
+        """Return some numbers in the type that the method gives."""
+        found = self.tape.array(numbers).astype(self.sample.dtype)
+        return found.tolist() if type(self.first) is list else found[()]
+
+
+def _seeded(kind: type, seed: int) -> Any:
+    return kind(seed if kind is random.Random else np.random.PCG64(seed))
+
+
 class _Keyed:
     """Standard numbers from a generator outside the function."""
+
+    advice = (
+        "for something other than numbers, or with Values, which would get no gradient. Draw "
+        "indices, or draw standard numbers and scale them, or pass it floats(x)."
+    )
 
     def __init__(self, tape: Tape, key: Buffer, row: Buffer) -> None:
         self.tape, self.key, self.row, self.sites = tape, key, row, 0
@@ -213,38 +288,96 @@ class _Keyed:
             bits = self._mixed(state, builder.atom(flat)) if shape else state
             if family in ("uniform", "integers"):
                 return self._share(bits, 0, 53)
+            if family == "exponential":
+                return -operate(ops.LOG1P, -self._share(bits, 0, 53))
             radius = operate(ops.SQRT, -2 * operate(ops.LOG, 1 - self._share(bits, 0, 38)))
             return radius * operate(ops.COS, 2 * math.pi * self._share(bits, 38, 26))
 
         return result(whole.generate(tuple(shape), number)) if shape else number(())
 
+    def other(self, call: _Call) -> Any:
+        """Draw with any method, which each call asks of a generator that the key seeds."""
+
+        def draw(seed: Any, *numbers: Any) -> list[Any]:
+            return [call(_seeded(call.kind, int(seed * 2**53)), *numbers)]
+
+        inputs = [self("uniform", ()), *map(self.tape.number, call.traced.values())]
+        outputs = [(call.sample.shape, call.sample.dtype)]
+        return call.like(self.tape.routine(draw, inputs, outputs, None)[0])
+
+
+class _Site(NamedTuple):
+    """A place in the code that draws `size` numbers, inside some branches and loops."""
+
+    region: Region
+    around: list[Region]
+    family: str
+    size: int
+    draw: Callable[[Any], Any]
+
+    @property
+    def most(self) -> int:
+        return self.size * math.prod(x.index.high + 1 for x in self.around if x.index)
+
+
+def _standard_numbers(family: str, count: int, generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        draw = generator.random if family == "uniform" else generator.gauss
+        return np.array([draw() for _ in range(count)])
+    return getattr(generator, "random" if family == "uniform" else f"standard_{family}")(count)
+
+
+def _replayed(sites: Sequence[_Site], generator: Any, depth: int = 0) -> Iterator[Any]:
+    """Make the draws of some sites in the order in which their loops come to them."""
+    for loops, group in groupby(sites, lambda site: site.around[depth : depth + 1]):
+        members = list(group)
+        for _ in range(loops[0].index.high + 1 if loops and loops[0].index else 0):
+            yield from _replayed(members, generator, depth + 1)
+        yield from () if loops else (np.ravel(site.draw(generator)) for site in members)
+
 
 class _Drawn:
-    """Standard numbers of one family, from a table that a generator made inside fills."""
+    """The numbers of a generator made inside, as a table.
+
+    Those of one family are the same whoever takes them. A mix needs loops of known lengths.
+    """
+
+    advice = (
+        "where compiled code cannot tell which of its numbers come next. Draw whole arrays ahead "
+        "of the loop or branch, or make the generator outside the function."
+    )
 
     def __init__(self, tape: Tape, generator: Any) -> None:
         self.tape, self.generator, self.birth = tape, generator, tape.birth(generator)
-        self.start, self.family, self.position = _twin(generator), "", 0
+        self.start, self.position = _twin(generator), 0
         self.table = Storage(Buffer((OPEN,), F64, "draws"), PYTHON[float])
         self.table.region = tape.root
-        self.needs: list[tuple[Region, int]] = []
+        self.sites: list[_Site] = []
         with tape.at(self.birth):
             tape.born(self)
 
-    def numbers(self, generator: Any, count: int) -> Any:
-        if isinstance(generator, random.Random):
-            draw = generator.random if self.family == "uniform" else generator.gauss
-            return np.array([draw() for _ in range(count)])
-        return (generator.random if self.family == "uniform" else generator.standard_normal)(count)
+    def _family(self) -> str:
+        """Name the one family of all the sites that have not been undone, if there is one."""
+        self.sites = [x for x in self.sites if not any(r.abandoned for r in x.region.stack())]
+        families = {site.family for site in self.sites} or {"uniform"}
+        return families.pop() if len(families) == 1 else ""
 
-    def __call__(self, family: str, shape: Sequence[int]) -> Any:
-        tape, size = self.tape, math.prod(shape)
-        regions = tape.region.stack()[self.birth.home().depth + 1 :]
-        need = size * math.prod(region.index.high + 1 for region in regions if region.index)
-        self.family = self.family or family
-        if family != self.family or family not in ("uniform", "normal") or need > MOST_DRAWN:
+    def numbers(self, generator: Any, count: int) -> Any:
+        if family := self._family():
+            return _standard_numbers(family, count, generator)
+        return np.concatenate([np.zeros(0), *_replayed(self.sites, generator)])
+
+    def __call__(self, family: str, shape: Sequence[int], draw: Any = None) -> Any:
+        if family not in ("uniform", "normal", "exponential") and draw is None:
             raise NotImplementedError
-        self.needs.append((tape.region, need))
+        tape, size = self.tape, math.prod(shape)
+        around = [x for x in tape.region.stack()[self.birth.home().depth + 1 :] if x.causes]
+        draw = draw or partial(_standard_numbers, family, size)
+        self.sites.append(_Site(tape.region, around, family, size, draw))
+        is_known = self._family() or all(x.is_counted for site in self.sites for x in site.around)
+        if not is_known or self.sites[-1].most > MOST_DRAWN:
+            self.sites.pop()
+            raise NotImplementedError
         self.table.causes |= tape.causes(self.birth.home())
         first = index_of(self.position)
         tape.touch(Attribute(self, "position"))
@@ -254,9 +387,16 @@ class _Drawn:
         flat = whole.generate((size,), lambda index: self.table.load([first + index[0]]))
         return result(whole.reshaped(flat, tuple(shape)))
 
+    def other(self, call: _Call) -> Any:
+        """Draw with any method, if all that it is given is known."""
+        if call.traced:
+            raise NotImplementedError
+        return call.like(self("", call.sample.shape, call))
+
     def finish(self) -> Any:
-        alive = [n for region, n in self.needs if not any(r.abandoned for r in region.stack())]
-        numbers = self.numbers(_twin(self.start), max(sum(alive), 1))
+        self._family()
+        numbers = self.numbers(_twin(self.start), sum(site.most for site in self.sites))
+        numbers = numbers if numbers.size else np.zeros(1)
         self.table.buffer.shape = numbers.shape
         return numbers
 
@@ -279,34 +419,39 @@ class Draws:
         if shared or tape.is_outside(generator):
             if generator not in self.keyed:
                 self.keyed[generator] = _Keyed(tape, Buffer((), INT, "key"), self.row)
-            return self._by_rule(rule, self.keyed[generator], name, FROM_DATA, args, kwargs)
+            return self._by_rule(rule, self.keyed[generator], method, FROM_DATA, args, kwargs)
         causes = tape.causes(tape.birth(generator))
-        if not causes and is_plain and self._catch_up(generator):
+        if not causes and is_plain and self.catch_up(generator):
             return method(*args, **kwargs)
         if generator not in self.drawn:
             self.drawn[generator] = _Drawn(tape, generator)
             self.tables.append(self.drawn[generator])
         base = self.drawn[generator]
-        return self._by_rule(rule, base, name, causes | base.table.causes, args, kwargs)
+        return self._by_rule(rule, base, method, causes | base.table.causes, args, kwargs)
 
-    def _catch_up(self, generator: Any) -> bool:
+    def catch_up(self, generator: Any) -> bool:
         """Move a generator past what its table gave, if it is known how much that is."""
+        self.tape.changing(generator)
         if (base := self.drawn.get(generator)) and type(base.position) is int:
             base.numbers(generator, base.position)
             del self.drawn[generator]
         return generator not in self.drawn
 
-    def _by_rule(self, rule: Any, base: Any, name: str, causes: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            out = rule(base, *args, **kwargs) if rule else NotImplemented
-        except NotImplementedError:
-            out = NotImplemented
+    def _by_rule(
+        self, rule: Any, base: Any, method: Any, causes: Any, args: Any, kwargs: Any
+    ) -> Any:
+        out = NotImplemented
+        with suppress(NotImplementedError):
+            if rule and accepts(rule, 1 + len(args), kwargs):
+                out = rule(base, *args, **kwargs)
+        with suppress(NotImplementedError):
+            if out is NotImplemented:
+                out = base.other(_Call(self.tape, method, args, kwargs))
         if out is NotImplemented:
-            problem = (
-                f"draws with `{name}`, which compiled code cannot do here. Use uniform or normal "
-                "numbers, integers or a weighted choice, from a generator outside the function."
+            advice = _ADVICE.get(method.__name__, base.advice)
+            self.tape.refuse(
+                f"calls the generator's `{method.__name__}` {advice}", causes or FROM_DATA
             )
-            self.tape.refuse(problem, causes or FROM_DATA)
         return as_python(out)
 
     def count(self) -> int:

@@ -11,12 +11,13 @@ import numpy as np
 
 from engine.arrays.dispatch import apply_function, apply_ufunc, replacement
 from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
+from engine.compiler.capture.guards.insides import readers
 from engine.compiler.capture.guards.origins import REPORTERS, package_of
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
     STAND_INS,
-    changing,
     fresh,
+    fresh_inside,
     holds_stand_ins,
     is_users,
     peek,
@@ -39,6 +40,9 @@ from engine.watching.watched import watched
 _OPAQUE = (
     "calls {}, which needs the plain numbers of traced values. Call it outside the compiled "
     "function and pass in what it gives, or do its work in plain Python or NumPy."
+)
+_MOVED = (
+    "hands on a generator, after a traced branch or loop has drawn from it. Use two generators."
 )
 _DISPATCHER = type(np.sum)
 # NumPy's functions and methods that store into their first argument.
@@ -160,6 +164,8 @@ def _call_numpy(
         return getattr(tape.array(owner) if lifts else owner, name)(*args, **kwargs)
     if name in _STORES and args:
         args = (writable(tape, args[0], *args[1:]), *args[1:])
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
+        *args, kwargs["out"] = args
     if (out := kwargs.get("out")) is not None:
         kwargs["out"] = writable(tape, out[0] if type(out) is tuple else out, *args)
     if not is_traced and not holds_stand_ins((args, kwargs), depth=8):
@@ -215,10 +221,14 @@ def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> A
         for x in (owner, function, *args, *kwargs.values())
         if type(x) not in SIMPLE or type(x) in (tuple, FunctionType)
     ]
-    for x in given:
-        is_iterator = hasattr(type(x), "__next__") and type(x) not in (Cursor, Clause)
-        if (is_iterator or isinstance(x, GENERATORS)) and tape.is_local(x):
-            changing(tape, x)
+    for x in filter(tape.is_local, given):
+        if isinstance(x, GENERATORS) and not tape.draws.catch_up(x):  # type: ignore[attr-defined]
+            tape.refuse(_MOVED, tape.draws.drawn[x].table.causes or FROM_DATA)  # type: ignore[attr-defined]
+        if hasattr(type(x), "__next__") and type(x) not in (Cursor, Clause):
+            tape.changing(x)
+    filled = [
+        x for x in given if tape.is_local(x) and not isinstance(x, (list, tuple, type, *STAND_INS))
+    ]
     given = [x for x in given if not tape.is_fresh(x) or type(x) in (tuple, FunctionType)]
     is_sourceless = type(function) is FunctionType and is_users(function)
     depth = (
@@ -232,17 +242,20 @@ def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> A
         for x in given
         if isinstance(x, dict) or (depth and hasattr(x, "__dict__") and not isinstance(x, type))
     ]
-    arrays = [
-        x
-        for x in (*given, *(old for _, old in before))
-        if type(x) is np.ndarray and not tape.is_fresh(base_of(x)) and tape.is_local(base_of(x))
+    things = [*given, *(old for _, old in before)] if tape.region is not tape.root else []
+    readings = [
+        (thing, read, read())
+        for x in things
+        if not tape.is_fresh(thing := base_of(x) if type(x) is np.ndarray else x)
+        for read in readers(x)
     ]
-    copies = [(x, x.copy()) for x in arrays]
     if isinstance(owner, OrderedDict) and function.__name__ == "move_to_end":
-        changing(tape, owner)
+        tape.changing(owner)
     try:
         return function(*args, **kwargs)
     finally:
+        for x in filled:
+            fresh_inside(vars(x) if type(x).__dictoffset__ and hasattr(x, "__dict__") else x)
         for x, names in keys:
             kind: Callable[[Any, Any], Place] = Item if isinstance(x, dict) else Attribute
             before += [
@@ -251,7 +264,6 @@ def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> A
         for place, old in before:
             if not is_same(old, place.get()):
                 tape.touch(place, old)
-        for array, old in copies:
-            if array.tobytes() != old.tobytes():
-                array[...] = old
-                changing(tape, base_of(array))
+        for thing, read, old in readings:
+            if not alike(old, read()):
+                tape.changing(thing, is_watched=True)

@@ -17,6 +17,7 @@ from engine.compiler.capture.flow.sequences import (
     Clause,
     Cursor,
     Filter,
+    Generated,
     Sequence,
     TracedRange,
     Yield,
@@ -60,6 +61,10 @@ def _sequences(*iterables: Any) -> list[Sequence] | None:
     return [x.take() if type(x) is Cursor else others.pop(0) for x in iterables]  # type: ignore[misc]
 
 
+def _is_generated(x: Any) -> bool:
+    return type(x) is Clause and type(x.iterable) is Generated
+
+
 def _shortest(parts: list[Sequence]) -> Any:
     lengths = [part.length() for part in parts if part.length() is not MOST] or [MOST]
     if Traced not in map(type, lengths):
@@ -71,6 +76,13 @@ def _shortest(parts: list[Sequence]) -> Any:
 
 @instead_of(zip, always=True)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
+    places = [k for k, x in enumerate(iterables) if _is_generated(x)]
+    others = [x for x in iterables if not _is_generated(x)]
+    if len(places) == 1 and not strict and (rows := _zip(*others)) is not DECLINED:
+        rest = rows.take()
+        return current().call(
+            prelude.beside, iterables[places[0]], *places, rest.length(), rest.item
+        )
     if (parts := _sequences(*iterables)) is None:
         return DECLINED
     for part in parts[1:] if strict else ():
@@ -86,6 +98,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 
 @instead_of(enumerate, always=True)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if _is_generated(iterable):
+        return current().call(prelude.numbered, iterable, start)
     if (parts := _sequences(iterable)) is None:
         return DECLINED
     return Cursor(parts[0]._replace(item=lambda i: (i + start, parts[0].item(i))))
@@ -125,25 +139,39 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return Cursor(Sequence(lambda: MOST, lambda i: start + step * i))
 
 
+@instead_of(itertools.islice)
+def _islice(items: Any, *ends: Any) -> Any:
+    if not _is_generated(items) or not set(map(type, ends)) <= {int, type(None)}:
+        return DECLINED
+    itertools.islice((), *ends)  # checks them
+    return current().call(prelude.some_of, items, range(*slice(*ends).indices(MOST)))
+
+
+@instead_of(itertools.takewhile)
+def _takewhile(test: Function, items: Any) -> Any:
+    return current().call(prelude.while_true, test, items)
+
+
 @instead_of(itertools.pairwise, always=True)
 def _pairwise(items: Any) -> Any:
-    if type(items) is Cursor or (whole := sequence_of(items)) is None:
-        return DECLINED
-    count = TracedRange(1, whole.length()).length
-    return Cursor(Sequence(lambda: count, lambda i: (whole.item(i), whole.item(i + 1))))
+    return current().call(prelude.neighbours, items)
 
 
 @instead_of(itertools.accumulate, always=True)
-def _accumulate(items: Any, func: Any = operator.add, *, initial: Any = None) -> Any:
-    if not isinstance(items, (list, tuple, np.ndarray)):  # it may have no end
-        return DECLINED
-    sequence = sequence_of(current().call(prelude.running, items, func, initial))
-    return sequence and Cursor(sequence)
+def _accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return current().call(prelude.running, items, func or operator.add, initial)
+
+
+def _as_it_is_now(items: Any) -> Any:
+    """Copy what may change, as `product` and its kin do before they give anything."""
+    if isinstance(items, list):
+        return item(items, slice(None))
+    return fresh(items.copy()) if isinstance(items, np.ndarray) and items.ndim == 1 else items
 
 
 def _choices(choose: Function, items: Any, *args: Any, **kwargs: Any) -> Any:
     """Go over the choices of positions, which are a table of integers."""
-    if type(items) is Cursor or (whole := sequence_of(items)) is None:
+    if type(items) is Cursor or (whole := sequence_of(_as_it_is_now(items))) is None:
         return DECLINED
     picks = np.array(list(choose(range(whole.length().__index__()), *args, **kwargs)), np.int64)
     columns = [np.ascontiguousarray(column) for column in picks.T] if len(picks) else []
@@ -166,7 +194,7 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
     def step(chosen: tuple[Any, ...], rest: tuple[Any, ...]) -> Any:
         return Clause(rest[0], lambda x: step((*chosen, x), rest[1:])) if rest else Yield(chosen)
 
-    return fresh(step((), iterables * repeat))
+    return fresh(step((), tuple(map(_as_it_is_now, iterables)) * repeat))
 
 
 instead_of(np.ndindex, always=True)(

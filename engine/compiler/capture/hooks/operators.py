@@ -15,6 +15,7 @@ from engine.compiler.capture.flow.scopes import Scope, negation, truth, unwrappe
 from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
+    STAND_INS,
     fresh,
     holds_stand_ins,
     own_method,
@@ -77,8 +78,8 @@ def binary(name: str, x: Any, y: Any) -> Any:
         return tape.see(x)
     if in_place and issubclass(type(x), np.ndarray):
         x = writable(tape, x, y)
-    elif in_place and issubclass(type(x), (list, dict, set)):
-        return tape.call(_FUNCTIONS[name], x, y)
+    elif in_place and hasattr(type(x), f"__{name}__") and not issubclass(type(x), STAND_INS):
+        return tape.call(_FUNCTIONS[name], x, _for_pandas(y, x))
     if plain == "pow" and type(x) is np.ndarray and isinstance(y, Operators):
         x = tape.array(x)  # or NumPy 2.0 would ask the exponent for an integer
     x, y = _for_pandas(_lifted(x), y), _for_pandas(_lifted(y), x)

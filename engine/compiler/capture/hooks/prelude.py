@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import StatisticsError
 from typing import Any
 
@@ -47,16 +47,20 @@ def fold(function: Callable[[Any, Any], Any], items: Iterable[Any], start: Any =
     return start
 
 
-def running(items: Any, function: Callable[[Any, Any], Any], start: Any) -> list[Any]:
-    if start is None:
-        if len(items) == 0:
-            return []
-        start, items = items[0], items[1:]
-    out = [start]
+def running(items: Any, function: Callable[[Any, Any], Any], so_far: Any) -> Iterator[Any]:
+    if so_far is not None:
+        yield so_far
     for x in items:
-        start = function(start, x)
-        out.append(start)
-    return out
+        so_far = x if so_far is None else function(so_far, x)
+        yield so_far
+
+
+def neighbours(items: Iterable[Any]) -> Iterator[Any]:
+    last = None
+    for x in items:
+        if last is not None:
+            yield last[0], x
+        last = (x,)
 
 
 def average(items: Iterable[Any], weights: Iterable[Any] | None = None) -> Any:
@@ -75,6 +79,37 @@ def listed(items: Iterable[Any]) -> list[Any]:
     for x in items:
         out.append(x)
     return out
+
+
+def numbered(items: Iterable[Any], start: int) -> Iterator[Any]:
+    for x in items:
+        yield start, x
+        start = start + 1
+
+
+def beside(items: Iterable[Any], place: int, count: Any, row: Any) -> Iterator[Any]:
+    """Zip with `row(i)`. As `zip` does, take one item too many only from the first iterable."""
+    if place == 0 or count > 0:
+        for i, x in enumerate(items):
+            if place == 0 and i >= count:
+                return
+            others = row(i)
+            yield *others[:place], x, *others[place:]
+            if place > 0 and i + 1 >= count:
+                return
+
+
+def some_of(items: Iterable[Any], part: range) -> Iterator[Any]:
+    for i, x in zip(range(max(part.start, part.stop)), items, strict=False):
+        if i >= part.start and (i - part.start) % part.step == 0:
+            yield x
+
+
+def while_true(test: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    for x in items:
+        if not test(x):
+            return
+        yield x
 
 
 def extreme(
@@ -119,6 +154,18 @@ def every(items: Iterable[Any]) -> bool:
     return True
 
 
+def looked_up(table: dict[Any, Any], key: Any, default: Any = _NOTHING) -> Any:
+    keys, place = list(table), -1
+    for i in range(len(keys)):
+        if keys[i] == key:
+            place = i
+    if place >= 0:
+        return list(table.values())[place]
+    if default is _NOTHING:
+        raise KeyError(key)
+    return default
+
+
 def contains(items: Iterable[Any], x: Any) -> bool:
     return some(item == x for item in items)
 
@@ -134,7 +181,8 @@ def ordered(items: Iterable[Any], /, *, key: Any = None, reverse: bool = False) 
     items = list(items)
     keys = items if key is None else [key(x) for x in items]
     if len(items) > 32 and not isinstance(keys[0], (tuple, list)):
-        order = np.argsort(-np.array(keys) if reverse else np.array(keys), kind="stable")
+        order = np.argsort(np.array(keys)[:: -1 if reverse else 1], kind="stable")
+        order = len(items) - 1 - order[::-1] if reverse else order
     else:  # each item's place is the number of those that go before it
         order = np.zeros(len(items), int)
         for i in range(len(items)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from engine.compiler.capture.rewriting.names import COMPREHENSIONS, contains
+from engine.compiler.capture.rewriting.names import COMPREHENSIONS, assigned, contains, read
 
 HOOKS = "_gw"
 OPERATORS = {
@@ -20,7 +20,7 @@ OPERATORS = {
     ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not",
 }  # fmt: skip
 # In a lambda these would mean something else, so an expression that has one stays as it is.
-_ROOTED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+ROOTED: tuple[type, ...] = (ast.Yield, ast.YieldFrom, ast.Await)
 _SEARCH = ["next", ast.GeneratorExp]  # of which nobody can ask a second item
 
 
@@ -44,15 +44,11 @@ def later(body: ast.expr, *names: str) -> ast.Lambda:
 
 def _binds_late(node: ast.GeneratorExp | ast.ListComp) -> bool:
     """Say whether a lambda may read a comprehension's variable after that has moved on."""
-
-    def names(*nodes: ast.AST) -> set[str]:
-        return {x.id for part in nodes for x in ast.walk(part) if isinstance(x, ast.Name)}
-
     calls = [x for x in ast.walk(node) if isinstance(x, ast.Call)]
     sorts = [x for x in calls if getattr(x.func, "id", "") in ("min", "max", "sorted")]
     keys = [keyword.value for x in sorts for keyword in x.keywords if keyword.arg == "key"]
-    bodies = [x.body for x in ast.walk(node) if isinstance(x, ast.Lambda) and x not in keys]
-    return not names(*bodies).isdisjoint(names(*(x.target for x in node.generators)))
+    late = [x for x in ast.walk(node) if isinstance(x, ast.Lambda) and x not in keys]
+    return any(read(x) & assigned(clause.target for clause in node.generators) for x in late)
 
 
 class Expressions(ast.NodeTransformer):
@@ -60,6 +56,7 @@ class Expressions(ast.NodeTransformer):
 
     def __init__(self, owner: str, first: str | None) -> None:
         self.owner, self.first = owner.lstrip("_"), first
+        self.rooted = ROOTED
 
     def visit(self, node: ast.AST) -> Any:
         new = super().visit(node)
@@ -73,13 +70,15 @@ class Expressions(ast.NodeTransformer):
         """Rewrite an expression whose result may be None or not, and is only kept or tested."""
         new: ast.expr = self.visit(node)
         is_seen = isinstance(new, ast.Call) and getattr(new.func, "attr", "") == "see"
-        if is_seen and isinstance(node, (ast.Call, ast.Name, ast.Attribute, ast.IfExp)):
+        if is_seen and isinstance(
+            node, (ast.Call, ast.Name, ast.Attribute, ast.IfExp, ast.NamedExpr)
+        ):
             new.func.attr = "peek"  # type: ignore[attr-defined]
         return new
 
     def test(self, node: ast.expr) -> ast.expr:
         """Rewrite an expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and not contains([node], *_ROOTED):
+        if isinstance(node, ast.BoolOp) and not contains([node], *self.rooted):
             return ast.copy_location(self._chain(node.op, list(map(self.test, node.values))), node)
         return ast.copy_location(hook("truth", self.raw(node)), node)
 
@@ -117,20 +116,20 @@ class Expressions(ast.NodeTransformer):
         return node if isinstance(node.operand, ast.Constant) else hook("fresh", node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if contains(node.values[1:], *_ROOTED):
+        if contains(node.values[1:], *self.rooted):
             return self.generic_visit(node)
         *tested, last = node.values
         rewrite = self.raw if isinstance(node.op, ast.Or) else self.visit
         return self._chain(node.op, [*map(rewrite, tested), self.visit(last)])
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if contains([node.body, node.orelse], *_ROOTED):
+        if contains([node.body, node.orelse], *self.rooted):
             return self.generic_visit(node)
         sides = later(self.raw(node.body)), later(self.raw(node.orelse))
         return hook("see", hook("choose", self.test(node.test), *sides))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) > 1 and contains(node.comparators, *_ROOTED):
+        if len(node.ops) > 1 and contains(node.comparators, *self.rooted):
             return self.generic_visit(node)
         names = [OPERATORS[type(op)] for op in node.ops]
         is_none = names in (["eq"], ["ne"]) and ast.unparse(node.comparators[0]) == "None"
@@ -144,6 +143,9 @@ class Expressions(ast.NodeTransformer):
         if getattr(node.func, "id", "") == "super" and not node.args and self.first and self.owner:
             node.args = [load("__class__"), load(self.first)]
         is_search = [getattr(node.func, "id", ""), *map(type, node.args[:1])] == _SEARCH
+        if getattr(getattr(node.func, "value", node.func), "id", "").startswith(HOOKS):
+            node.args = list(map(self.raw, node.args))
+            return node
         self.generic_visit(node)
         node.func = (
             ast.copy_location(hook("searching", node.func), node) if is_search else node.func
@@ -151,8 +153,16 @@ class Expressions(ast.NodeTransformer):
         node.func = ast.copy_location(hook("callee", node.func), node.func)
         return hook("see", node)
 
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        if ast.NamedExpr in self.rooted:
+            return self.generic_visit(node)
+        variable = later(load(self.mangled(node.target.id)))
+        return hook("see", hook("assign", variable, self.raw(node.value)))
+
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        outer, self.rooted = self.rooted, (*ROOTED, ast.NamedExpr)  # `:=` binds its own variable
         self.generic_visit(node)
+        self.rooted = outer
         return hook("fresh", node)
 
     def _display(self, node: ast.expr) -> ast.expr:
@@ -173,7 +183,7 @@ class Expressions(ast.NodeTransformer):
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> ast.expr:
         clauses = node.generators
-        if _binds_late(node) or contains([node], *_ROOTED) or any(x.is_async for x in clauses):
+        if _binds_late(node) or contains([node], *self.rooted) or any(x.is_async for x in clauses):
             return self._display(node)
         nests = contains([node.elt], *COMPREHENSIONS)
         made = self.raw(node.elt) if isinstance(node.elt, ast.IfExp) else self.visit(node.elt)

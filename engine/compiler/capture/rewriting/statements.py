@@ -12,9 +12,10 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from engine.compiler.capture.rewriting import exits
+from engine.compiler.capture.rewriting import exits, generators
 from engine.compiler.capture.rewriting.expressions import (
     OPERATORS,
+    ROOTED,
     Expressions,
     hook,
     later,
@@ -40,6 +41,10 @@ def _store(name: str) -> ast.Name:
     return ast.Name(name, ast.Store())
 
 
+def _made(name: str) -> ast.stmt:
+    return ast.Expr(hook("fresh", load(name)))
+
+
 def define(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
     """Return `def name(arguments): body`, with whatever other fields this Python has."""
     node = parse(f"def {name}(): pass").body[0]
@@ -56,10 +61,15 @@ class Statements(Expressions):
     """Rewrites one function, and in turn those that it defines."""
 
     def function(self, node: ast.FunctionDef) -> ast.FunctionDef:
+        if generators.can_push(node):
+            node.body = generators.both_ways(node)
         body, nodes = node.body, own_nodes(node.body)
         self.globals, self.outer = _declared(nodes, ast.Global), _declared(nodes, ast.Nonlocal)
         inner = own_nodes([x for x in nodes if isinstance(x, SCOPES)], stop=())
         shared = _declared(inner, ast.Nonlocal) | self.outer
+        bound = {x.target.id for x in nodes if isinstance(x, ast.NamedExpr)}
+        self.rooted = (*ROOTED, ast.NamedExpr) if bound & self.globals else ROOTED
+        shared |= bound
         self.has_flow = not (
             any(isinstance(x, (ast.Yield, ast.YieldFrom)) for x in nodes)
             or any(getattr(x, "id", "") in _SEES_ITS_FRAME for x in nodes)
@@ -77,6 +87,7 @@ class Statements(Expressions):
         if own:  # never run, but it makes them this function's own
             binding = ast.Assign(list(map(_store, own)), ast.Constant(None))
             start.append(ast.If(ast.Constant(False), [binding], []))
+        start += [_made(node.args.kwarg.arg)] if node.args.kwarg else []
         if shared:
             given = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
             start.append(ast.Expr(hook("own", self._cells(shared & {*own, *given}))))
@@ -168,18 +179,19 @@ class Statements(Expressions):
         node.body.insert(0, ast.copy_location(ast.Expr(hook("handling")), node))
         return node
 
-    def visit_Assign(self, node: ast.Assign) -> ast.Assign:
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        rests = [x.value for x in own_nodes(node.targets) if isinstance(x, ast.Starred)]
         is_kept = all(isinstance(target, ast.Name) for target in node.targets)
         is_passed_on = is_kept and isinstance(node.value, (ast.Call, ast.IfExp))
         node.value = self.raw(node.value) if is_passed_on else self.visit(node.value)
         node.targets = list(map(self.visit, node.targets))
-        return node
+        return [node, *(_made(x.id) for x in rests if isinstance(x, ast.Name))]
 
     def visit_Return(self, node: ast.Return) -> ast.Return:
         self.generic_visit(node)
         return ast.Return(hook("returned", node.value)) if self.has_flow else node
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         return self.visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
@@ -202,7 +214,7 @@ class Statements(Expressions):
         node.args.defaults = list(map(self.visit, node.args.defaults))
         given = [*node.args.posonlyargs, *node.args.args]
         function = Statements(self.owner, given[0].arg if given else None).function(node)
-        return [function, ast.Expr(hook("fresh", load(node.name)))]
+        return [function, _made(node.name)]
 
     def _unchanged(self, node: ast.AST) -> ast.AST:
         return node

@@ -160,10 +160,12 @@ class TracedArray(Methods, Operators):
         if key is ... and not combine and type(x) is TracedArray and view.is_same(x.view_):
             return None
         if (mask := _mask(entries)) is not None:
-            if type(x) is Selection:
+            if not alike(self.shape[: len(mask.shape)], mask.shape):
+                raise IndexError(f"a mask of shape {mask.shape} does not fit shape {self.shape}")
+            if type(x) is Selection and alike(x.array.shape, self.shape):
                 x = x.under(mask)
             elif np.ndim(x) > self.ndim - len(mask.shape):
-                tape.refuse(_MASKED, mask.causes)
+                return self.put_at(np.nonzero(TracedArray(mask)), x, combine)
             return self._put_where(mask, x, combine)
         if isinstance(x, (Value, *NUMBERS)) and not any(
             isinstance(entry, View) for entry in entries

@@ -8,17 +8,14 @@ from typing import Any
 from engine import ops
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.memory import Shape, View, index_of, integer, most, nest
-from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of, operate
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, causes_of, operate
 from engine.compiler.capture.tape.kinds import DATA
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, INT, OPEN, Index, Literal, Var
 from engine.op import Op
 from engine.tracing import TraceError
 
-_RAGGED = (
-    "takes a slice whose length depends on the data, and compiled code needs fixed shapes. Loop "
-    "over range(n) instead, or write where(np.arange(len(x)) < n, x, 0) for x[:n]."
-)
+_RAGGED = "takes a slice x[a : b + k], which jit took to be k long. Write x[: b + k][a:] instead."
 
 
 def _is_within(i: Any, n: Any, spare: int = 0) -> bool:
@@ -59,28 +56,27 @@ def span(key: slice, n: Any) -> tuple[Index, int, Any]:
     if Traced not in map(type, (key.start, key.stop, key.step, n)):
         start, stop, step = key.indices(n)
         return Index.of(max(start, 0)), step, len(range(start, stop, step))
-    tape, causes = current(), causes_of(key.start, key.stop, n)
-    step = 1 if key.step is None else key.step.__index__()
-    if step == -1 and key.start is None and key.stop is None:
-        return index_of(n) - 1, -1, n
-    ends = [0 if key.start is None else key.start, n if key.stop is None else key.stop]
-    if any(type(end) is Traced and end.kind.dtype.kind == "f" for end in ends):
+    causes, step = causes_of(key.start, key.stop, n), range(10)[:: key.step].step
+    if any(type(end) is Traced and end.kind.dtype.kind == "f" for end in (key.start, key.stop)):
         raise TypeError("slice indices must be integers or None")
-    ends = [end + n if atom_of(end, INT).high < 0 else end for end in ends]
+    if step < 0:  # a slice of the reverse, in which entry i is entry -1 - i
+        mirrored = [None if end is None else -1 - as_python(end) for end in (key.start, key.stop)]
+        first, _, count = span(slice(mirrored[0], mirrored[1], -step), n)
+        return index_of(n) - 1 - first, step, count
+    given = [0 if key.start is None else key.start, n if key.stop is None else key.stop]
+    ends = [end + n if atom_of(end, INT).high < 0 else end for end in given]
     length = index_of(ends[1]) - index_of(ends[0])
-    if step < 1:
-        tape.refuse(_RAGGED, causes)
-    if length.terms and DATA in causes and type(n) is not Traced:
+    if len(length.terms) == 2 and all(DATA in causes_of(end) for end in given):
         # x[s[0] : s[0] + 4] loads twice, so take it to be 4 long, and have each call check that.
         guess = _added(ends[1]) - _added(ends[0])
-        if guess < 1 or not all(type(end) is Traced for end in ends):
-            tape.refuse(_RAGGED, causes)
-        tape.check(atom_of(ends[1] - ends[0] == guess, BOOL), TraceError, _RAGGED)
-        return _checked_start(ends[0], guess, n), step, len(range(0, guess, step))
+        if guess > 1 and type(n) is not Traced:
+            current().check(atom_of(ends[1] - ends[0] == guess, BOOL), TraceError, _RAGGED)
+            return _checked_start(ends[0], guess, n), step, len(range(0, guess, step))
     if not all(_is_within(end, n, spare=1) for end in ends):
         if DATA in causes and not length.terms:
             return _checked_start(ends[0], max(length.offset, 0), n), step, _steps(length, step)
-        ends = [_clamped(end, n) for end in ends]
+        pairs = zip(ends, given, strict=True)
+        ends = [end if _is_within(end, n, spare=1) else _clamped(raw, n) for end, raw in pairs]
         length = index_of(ends[1]) - index_of(ends[0])
     high = None if most(n) == OPEN else most(n)
     count = operate(ops.MAXIMUM, integer(length, causes, high), 0) if length.low < 0 else None
@@ -103,8 +99,6 @@ def _steps(length: Index, step: int) -> int:
 
 
 def _clamped(end: Any, n: Any) -> Any:
-    if _is_within(end, n, spare=1):
-        return end
     end = operate(ops.WHERE, end < 0, end + n, end)
     return operate(ops.MINIMUM, operate(ops.MAXIMUM, end, 0), n)
 
@@ -114,7 +108,9 @@ def _checked_start(start: Any, length: int, n: Any) -> Index:
         Var(INT, 0, max(atom_of(n, INT).high - length, 0)),
         (start >= 0) & (start + length <= n),
     )
-    problem = "takes a slice from {0} that runs past an end, so its length depends on the data."
+    problem = (
+        "takes a slice from {0} that runs past an end. Keep its ends within, with min and max."
+    )
     current().check(atom_of(fits, BOOL), TraceError, problem, (atom_of(start, INT),), out)
     return Index.of(out)
 

@@ -299,6 +299,7 @@ class TracedList:
             buffer, needed = view.storage.buffer, most(self.length + 1)
             room = OPEN if OPEN in (needed, buffer.shape[0]) else max(needed, buffer.shape[0])
             buffer.shape = view.shape = (room, *buffer.shape[1:])
+            view.storage.in_use = lambda: self.length
         self.store(index, x, causes_of(self.length))
         tape.touch(Attribute(self, "length"))
         self.length += 1
@@ -310,6 +311,9 @@ class TracedList:
         if self.at or self.promote:
             (self.promote or bool)()
             problem = "shortens a list that it picked by a traced index."
+            current().refuse(problem, self.causes or FROM_DATA)
+        if type(i) is slice:
+            problem = "deletes a slice of a list that a loop fills. Use pop."
             current().refuse(problem, self.causes or FROM_DATA)
         x = self[i]
         self._take_back()
@@ -360,6 +364,8 @@ class TracedList:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return TracedArray(self.as_view()).__array__(dtype)
+
+    __array_function__ = TracedArray.__array_function__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(list, name):

@@ -66,6 +66,7 @@ class Storage:
         self.identity: Any = self  # or the real array that it has taken over from
         self.adapts = kind.dtype == F64 or kind.is_value  # or else converts what it is given
         self.made_by: tuple[Op | None, Sequence[Any]] | None = None  # if all were by one op
+        self.in_use: Callable[[], Extent] | None = None  # the rows of a list that grows
         self.span: tuple[int, int] | None = None  # of integers that never change
 
     @classmethod
@@ -129,11 +130,12 @@ class Storage:
 
     def _widen(self, kind: Kind) -> None:
         if kind.dtype != self.buffer.dtype:
-            if OPEN in self.buffer.shape:
-                current().refuse("changes the type of a growing list's numbers.", FROM_DATA)
-            builder = current().builder
-            old, self.buffer = self.buffer, builder.new(self.buffer.shape, kind.dtype)
-            builder.copy(self.buffer, old)
+            builder, shape = current().builder, self.buffer.shape
+            old, self.buffer = self.buffer, builder.new(shape, kind.dtype)
+            with nest((self.in_use(), *shape[1:]) if self.in_use else shape) as index:
+                builder.store(
+                    self.buffer, index, builder.convert(builder.load(old, index), kind.dtype)
+                )
         self.kind = kind
 
 

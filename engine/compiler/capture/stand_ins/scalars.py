@@ -45,8 +45,8 @@ _DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
 
 _FEW_PASSES = 1000
 BRANCHES = (
-    "branches on a traced value where jit cannot rewrite the code: in a library, a generator, a "
-    "dict or set comprehension, an expression with `:=`, or a function whose source is not to be "
+    "branches on a traced value where jit cannot rewrite the code: in a library, a generator that "
+    "`next` advances, a dict or set comprehension's `if`, or a function whose source is not to be "
     "had. Write plain `for` and `if` statements, in a file or a notebook's cell; or write "
     "where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
 )
@@ -60,7 +60,7 @@ _COUNTS = (
     "For x[mask], write np.where(mask, x, np.nan), and np.nanmedian or its kin."
 )
 _LOOKS_UP = (
-    "puts a traced number into a dict or set, or looks it up there. "
+    "uses a traced number as a key, to change a dict or set or to search a large one. "
     "Keep the entries in a list or an array, and index that."
 )
 

@@ -18,7 +18,7 @@ from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import Externals
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
-from engine.compiler.capture.stand_ins.scalars import Traced, kind_of
+from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, kind_of
 from engine.compiler.capture.tape.kinds import joined
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import Index
@@ -128,9 +128,13 @@ def _arrays(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) 
         return as_view(array.reshape(*shape, *array.shape[1:]), externals)
     views = [view_of(x) for x in items]
     first = views[0]
-    if not all(alike(view.shape, first.shape) for view in views):
+    are_alike = all(alike(view.shape, first.shape) for view in views)
+    known = {tuple(None if type(n) is Traced else n for n in view.shape) for view in views}
+    if not are_alike and len(known) > 1:  # each call compares the lengths that are traced
+        if causes := causes_of(*(n for view in views for n in view.shape)):
+            current().refuse("stacks arrays whose lengths may differ.", causes)
         raise ValueError(f"an array needs rows of one shape, not {[v.shape for v in views][:8]}")
-    if len(views) > 4 and (moved := _shifts(views, shape, externals)):
+    if are_alike and len(views) > 4 and (moved := _shifts(views, shape, externals)):
         return moved
     kind = reduce(joined, [view.storage.kind for view in views])
     out = View(Storage.new((*shape, *first.shape), kind), (*shape, *first.shape))

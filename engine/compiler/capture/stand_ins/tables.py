@@ -17,6 +17,7 @@ from engine.compiler.capture.stand_ins.labels import Label, LabelShelf
 from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList
 from engine.compiler.capture.stand_ins.memory import View
 from engine.compiler.capture.stand_ins.patterns import (
+    MOST_OPTIONS,
     SHORT,
     Misfit,
     Pattern,
@@ -259,8 +260,14 @@ def table(items: Sequence[Any], externals: Externals, causes: Causes) -> TracedL
     is_few = 0 < len(items) < SHORT and not isinstance(items[0], (list, tuple, str, Operators))
     if is_few and not is_number(type(items[0])) and DATA not in causes and tape.is_outside(items):
         tape.refuse("picks one of a few layers or arrays, which are best left in place.", causes)
+    is_choice = DATA in causes and 0 < len(items) <= MOST_OPTIONS
     try:
-        shelf = _table(items, (len(items),), externals, id(items), items) if items else Shelf()
+        if is_choice and all(callable(x) and type(x) not in (Pick, Label) for x in items):
+            shelf: Shelf = LabelShelf(
+                list(items), _shelve(range(len(items)), (len(items),), externals)
+            )
+        else:
+            shelf = _table(items, (len(items),), externals, id(items), items) if items else Shelf()
     except Misfit as misfit:
         tape.refuse(f"picks from a list by a traced index, and its items differ: {misfit}.", causes)
     inner = shelf

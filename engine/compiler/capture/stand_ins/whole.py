@@ -18,7 +18,6 @@ from engine.compiler.capture.stand_ins.memory import (
     Storage,
     View,
     alike,
-    most,
     nest,
 )
 from engine.compiler.capture.stand_ins.scalars import (
@@ -35,7 +34,10 @@ from engine.compiler.ir.form import BOOL, F64, INT, Index
 from engine.op import Op
 from engine.tracing import TraceError
 
-_UNEQUAL = "combines arrays whose lengths may differ."
+_UNEQUAL = (
+    "combines arrays whose lengths may differ, as a traced slice, mask or loop sets them. "
+    "Cut both by the same slice or mask."
+)
 
 
 def element_kind(view: View) -> Kind:
@@ -63,8 +65,11 @@ def common_shape(*shapes: Shape) -> Shape:
                 common[axis] = n
             elif not _is_one(n) and not alike((n,), (common[axis],)):
                 causes, known = causes_of(n, common[axis]), common[axis]
-                if DATA in causes and type(n) is type(known) and most(n) == most(known):
+                if DATA in causes or (causes and causes <= current().causes()):
                     current().check(atom_of(n == known, BOOL), TraceError, _UNEQUAL)
+                    common[axis] = min(
+                        known, n, key=lambda k: (type(k) is Traced, atom_of(k, INT).high)
+                    )
                     continue
                 if causes:
                     current().refuse(_UNEQUAL, causes)
@@ -75,7 +80,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def broadcast(view: View, shape: Shape) -> View:
     extra, still = len(shape) - len(view.shape), [0] * len(view.origin)
-    if extra < 0 or not alike(common_shape(shape, view.shape), shape):
+    if extra < 0 or [*map(_is_one, common_shape(shape, view.shape))] != [*map(_is_one, shape)]:
         raise ValueError(f"could not broadcast an array of shape {view.shape} into {tuple(shape)}")
     own = [still if _is_one(n) else s for n, s in zip(view.shape, view.steps, strict=True)]
     return View(view.memory, shape, view.origin, [still] * extra + own, view.causes)

@@ -25,6 +25,8 @@ class Region:
     open: bool = True
     joined: bool = False  # whether it has become part of its parent
     abandoned: bool = False
+    is_final: bool = False  # whether it has made a change that cannot be undone
+    is_counted: bool = False  # whether it is a loop that makes every pass that `index` allows
     depth: int = 0
 
     def __post_init__(self) -> None:

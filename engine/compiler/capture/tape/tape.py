@@ -40,6 +40,10 @@ _OUTLIVES = (
     "stores a Value into an array or a list that is older than the derivative being taken. Make "
     "that inside the differentiated function, or store floats(x) to keep only the number."
 )
+_FINAL = (
+    "takes a derivative of a function that both stores into an older array and advances an older "
+    "iterator or generator. Take the items or the random numbers first, and pass them in."
+)
 IN_PLACE = (
     "changes an argument in place, which the compiled code would not repeat. "
     "Write x = x + d instead of x += d, or work on a copy and return it."
@@ -85,6 +89,7 @@ class Tape(tracing.Recorder):
         self.promoted: dict[int, Any] = {}  # by identity, the stand-ins of real lists and arrays
         self.lent: dict[int, tuple[Callable[[], None], Any]] = {}  # what precedes their change
         self.spent: dict[int, tuple[Any, Causes]] = {}  # iterators that were drained too far
+        self.consumer: Any = None  # the Scope of the loop that the running generator feeds
         self.origins: dict[int, Any] = {}  # of the stand-ins that lists have handed out
         self.consulted: set[object] = set()  # attributes that were read before any assignment
         self.passed: dict[int, Any] = {}  # the containers, arrays and Values among the arguments
@@ -148,8 +153,11 @@ class Tape(tracing.Recorder):
         self.builder.block += region.block
         region.joined = True
 
-    def attempt(self, trace: Callable[[], T]) -> T:
-        """Return `trace()`, which is undone and begun again as often as it asks to be."""
+    def attempt(self, trace: Callable[[], T], trial: Hashable = None) -> T:
+        """Return `trace()`, which is undone and begun again as often as it asks to be.
+
+        A `trial` is also run again after an error. If it cannot be undone, it is not tried again.
+        """
         for _ in range(_MOST_ATTEMPTS):
             region, mark, homes = Region(self.region), self.aliases.mark(), dict(self.homes)
             met, count = dict(self.plan.met), self.builder.count
@@ -159,7 +167,11 @@ class Tape(tracing.Recorder):
             except BaseException as error:
                 self.aliases.rewind(mark)
                 self.homes, self.plan.met, self.builder.count = homes, met, count
-                if not isinstance(error, Again) or error.region is not region:
+                is_again = isinstance(error, Again) and error.region is region
+                is_failure = isinstance(error, Exception) and not isinstance(error, TraceError)
+                if region.is_final and (is_again or (trial and is_failure)):
+                    self.refuse(_FINAL, frozenset({trial}) if trial else FROM_DATA)
+                if not (is_again and isinstance(error, Again)):
                     raise
                 self.again = None
                 if error.fix:
@@ -198,6 +210,9 @@ class Tape(tracing.Recorder):
             self._births[id(thing)] = self.region, keep
         return thing
 
+    def is_known(self, thing: Any) -> bool:
+        return id(thing) in self._births
+
     def birth(self, thing: Any) -> Region:
         """Return the innermost open region that a thing is known to be no older than."""
         region = self._births.get(id(thing), (self.root,))[0]
@@ -222,6 +237,16 @@ class Tape(tracing.Recorder):
             if place.name not in region.before:
                 old = old or (place.get(),)
                 region.before[place.name] = place, old[0]
+
+    def changing(self, thing: Any, is_watched: bool = False) -> None:
+        """Note a change that the tape cannot undo or repeat. Guards do so for what `is_watched`."""
+        birth = self.birth(thing)
+        causes = self.causes(birth) if is_watched or self.is_local(thing) else FROM_DATA
+        if causes:
+            problem = f"changes a {type(thing).__name__}, which compiled code would not do again."
+            self.refuse(f"{problem} Use lists, dicts, arrays and attributes.", causes)
+        for region in self.region.stack()[birth.depth + 1 :]:
+            region.is_final = True
 
     def consult(self, place: Place) -> None:
         """Note that a place is read, in case it still holds what it did before the call."""

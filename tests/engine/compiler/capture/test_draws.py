@@ -16,6 +16,9 @@ DRAWS = {
     "randn": (lambda: np.random.randn(3)[1], stats.norm()),
     "uniform": (lambda: RNG.uniform(2, 5), stats.uniform(2, 3)),
     "normal": (lambda: RNG.normal(size=(2, 2)).sum(), stats.norm(0, 2)),
+    "gamma": (lambda: RNG.gamma(1 + RNG.uniform(1, 1), 3), stats.gamma(2, scale=3)),
+    "dirichlet": (lambda: np.random.dirichlet([1, 3])[0], stats.beta(1, 3)),
+    "betavariate": (lambda: random.betavariate(2, 5), stats.beta(2, 5)),
     "passes": (lambda: sum(RNG.standard_normal() for _ in range(25)), stats.norm(0, 5)),
 }
 CHOICES = {
@@ -77,13 +80,45 @@ def test_a_generator_made_inside_gives_its_own_numbers(make):
     assert jit(f)(2.0) == pytest.approx(f(2.0), rel=1e-13)
 
 
-def test_a_draw_that_cannot_be_compiled_is_named():
-    with pytest.raises(TraceError, match="`gamma`"):
-        jit(lambda x: x * RNG.gamma(2))(1.0)
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_generator_made_inside_may_mix_its_methods_in_a_long_loop(make):
+    def f(x):
+        rng = make(7)
+        for _ in range(20):
+            x += rng.poisson(3) + rng.exponential(abs(x) / 100) + rng.normal(size=3).sum()
+            for _ in range(10):
+                x += rng.choice([1, -1]) * rng.gamma(2)
+        order = np.arange(5)
+        rng.shuffle(order)
+        return x + rng.random() * order[0] + order[1]
+
+    fast = jit(f)
+    assert fast(2.0) == pytest.approx(f(2.0), rel=1e-13)
+    assert "unrolled" not in fast.explain()
+
+
+def test_a_draw_that_would_drop_a_gradient_is_refused_by_name():
+    with pytest.raises(TraceError, match=r"`gamma`.*no gradient"):
+        jit(grad(lambda x: RNG.gamma(x)))(1.0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: RNG.choice(3, p=[x, 1, 1]),
+        lambda x: RNG.integers(int(x), 2),
+        lambda x: RNG.poisson(-x),
+        lambda x: random.choices([1, 2], [x - 3, 0]),
+    ],
+)
+def test_impossible_arguments_raise_as_in_the_plain_call(draw):
+    for f in (draw, jit(draw)):
+        with pytest.raises(ValueError):
+            f(3.0)
 
 
 def test_a_slice_may_start_at_an_entry_of_an_array_of_integers():
     x = np.arange(8.0)
     assert jit(lambda x, at: x[at[0] + 1 : at[0] + 4])(x, np.array([2])).tolist() == [3, 4, 5]
-    with pytest.raises(TraceError, match="length depends on the data"):
+    with pytest.raises(TraceError, match="took to be k long"):
         jit(lambda x, at: x[at[0] : at[1] + 4])(x, np.array([2, 1]))

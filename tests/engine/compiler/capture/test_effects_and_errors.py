@@ -241,7 +241,7 @@ def halved(x):
     [
         (lambda x: halved(x[0]), "recurses"),
         (lambda x: np.median(x[x > 0]), "size"),
-        (lambda x: x[: int(x[0])].sum(), "length depends"),
+        (lambda x: x[: int(x[0])], "length depends"),
         (lambda x: np.zeros(int(x[0])), "size"),
         (lambda x: [v for v in x if v > 0], "length depends"),
         (lambda x: x if x[0] > 0 else x[:2], "same shapes"),

@@ -304,7 +304,7 @@ def test_a_program_has_its_plain_value_and_the_slopes_of_its_differences(f):
         assert fast.map(POINTS) == pytest.approx(list(map(f, POINTS)), rel=1e-11)
 
 
-UNROLLED = (shapes_from_loops, generators)
+UNROLLED = (shapes_from_loops,)
 
 
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)

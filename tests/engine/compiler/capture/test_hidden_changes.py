@@ -1,0 +1,269 @@
+"""What an iterator, a generator or a library changes is neither lost nor done twice."""
+
+import copy
+import itertools
+import json
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from engine import TraceError, jit
+
+X, Y = np.random.default_rng(0).normal(size=(2, 200))
+M, K = np.random.default_rng(1).normal(size=(200, 3)), np.arange(200) * 7 % 5
+POINTS = np.random.default_rng(2).uniform(0.3, 1.2, (2, 6))
+PROGRAMS = []
+
+
+def case(f):
+    PROGRAMS.append(f)
+    return f
+
+
+def long(x):
+    """Enough work that a short loop around it is tried, undone and traced again."""
+    for k in (1, 2, 3, 4, 5, 6, 7):
+        for shift in (1, 2, 3, 4, 5, 6):
+            x = x + 0.01 * math.sin(x * k + shift)
+    return x
+
+
+@dataclass
+class Body:
+    x: float = 0.0
+    h: list = field(default_factory=list)
+    v: np.ndarray = field(default_factory=lambda: np.zeros(2))
+
+
+@case
+def draws_in_a_long_pass(p):
+    rng = np.random.default_rng(1)
+    s = 0
+    for _i in range(4):
+        s += long(rng.normal() * p[0])
+    return s
+
+
+@case
+def advances_in_a_long_pass(p):
+    it = iter([1.0, 2, 3, 4, 5, 6])
+    s = 0
+    for _i in range(4):
+        s += long(next(it) * p[0])
+    return s
+
+
+@case
+def advances_a_comprehension(p):
+    it = (x for x in X if x > 0)
+    s = 0
+    for i in range(40):
+        s += next(it) * p[0] * i
+    return s
+
+
+@case
+def stores_draws(p):
+    rng = np.random.default_rng(1)
+    a = np.zeros(4)
+    for i in range(4):
+        a[i] = rng.normal() * p[0]
+    return a @ X[:4]
+
+
+@case
+def stores_items(p):
+    it = iter(range(9))
+    a = np.zeros(4)
+    for i in range(4):
+        a[i] = next(it) * p[0]
+    return a @ X[:4]
+
+
+@case
+def shuffles_in_a_long_pass(p):
+    rng = np.random.default_rng(1)
+    order = np.arange(6)
+    s = 0
+    for _ep in range(4):
+        s += rng.normal()
+        rng.shuffle(order)
+        s += long(p[order[0]] * 2 + p[order[1]])
+    return s
+
+
+@case
+def shuffles_after_a_loop(p):
+    rng = np.random.default_rng(1)
+    order = np.arange(6)
+    s = 0
+    for _ep in range(20):
+        s += rng.normal() * p[0]
+    rng.shuffle(order)
+    return s + p[order] @ X[:6]
+
+
+@case
+def steps_a_solver(p):
+    r = integrate.RK45(lambda t, y: -y, 0, [1.0], 100)
+    s = 0
+    for _i in range(20):
+        r.step()
+        s += r.y[0] * p[0]
+    return s
+
+
+@case
+def draws_through_a_library(p):
+    d = stats.norm()
+    d.random_state = np.random.default_rng(0)
+    s = 0
+    for _i in range(20):
+        s += d.rvs() * p[0]
+    return s
+
+
+@case
+def grows_a_bytearray(p):
+    a = bytearray(3)
+    s = 0
+    for _i in range(20):
+        a.append(1)
+        s += len(a) * p[0]
+    return s
+
+
+@case
+def gives_out_by_position(p):
+    a = X[:9].copy()
+    s = 0
+    for _i in range(20):
+        np.add(a, 1, a)
+        s += a[0] * p[0]
+    return s
+
+
+@case
+def changes_the_dict_that_it_goes_over(p):
+    V = dict(a=p[0], b=p[1], c=p[2])
+    s = 0
+    for v in V.values():
+        V["c"] *= 2
+        s += v
+    return s
+
+
+@case
+def changes_a_deep_copy(p):
+    d = copy.deepcopy({(0, 1): np.zeros(2)})
+    for _x in X[:20]:
+        d[0, 1][0] += 1
+    return d[0, 1][0] * p[0]
+
+
+@case
+def changes_a_default_through_a_view(p):
+    b = Body()
+    for _x in X[:20]:
+        b.v[:1] += 1
+    return b.v @ p[:2]
+
+
+@case
+def changes_what_a_library_made(p):
+    d = json.loads('{"a":{"n":1}}')
+    for _x in X[:20]:
+        d.get("a")["n"] += 1
+    return d["a"]["n"] * p[0]
+
+
+@case
+def changes_a_librarys_result(p):
+    r = integrate.solve_ivp(lambda t, y: -y, (0, 1), [1.0])
+    y = r.y
+    for _x in X[:20]:
+        y[0, :] += 1
+    return y.sum() * p[0]
+
+
+@case
+def changes_what_product_has_read(p):
+    a = [p[0], p[1], p[2]]
+    s = 0
+    for x, y in itertools.product(a, a):
+        a[2] = a[2] + 1
+        s += x * y
+    return s
+
+
+@case
+def changes_what_combinations_has_read(p):
+    a = [p[0], p[1], p[2]]
+    s = 0
+    for x, y in itertools.combinations(a, 2):
+        a[2] = a[2] + 1
+        s += x * y
+    return s
+
+
+@case
+def changes_what_pairwise_has_read(p):
+    a = list(X[:12] * p[0])
+    for i, (x, y) in enumerate(itertools.pairwise(a)):
+        a[i + 1] = x + y
+    return a[-1]
+
+
+@case
+def appends_to_a_starred_list(p):
+    s = 0
+    for x in X[:20]:
+        _a, *rest = [1.0, 2.0, 3.0]
+        rest.append(x)
+        s += sum(rest) * p[0]
+    _a, *rest = [1.0, 2.0]
+    for x in X[:20]:
+        [rest][0].append(x)
+    return s + len(rest)
+
+
+@case
+def counts_in_a_class(p):
+
+    class A:
+        n = 0
+
+        def __init__(self):
+            A.n += 1
+            self.id = A.n
+
+    return sum(A().id * x * p[0] for x in X[:20])
+
+
+@case
+def sorts_by_text_and_bools(p):
+    w = [f"w{i * 7 % 40}" for i in range(40)]
+    a = sorted(w, key=str.upper, reverse=True)
+    b = sorted(range(40), key=lambda i: i % 2 == 0, reverse=True)
+    c = sorted(X[:40] * p[0], key=lambda v: v > 0, reverse=True)
+    return len(a[3]) * p[0] + b[3] + c[3]
+
+
+@pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
+def test_a_program_has_its_plain_value(f):
+    assert jit(f)(POINTS[0]) == pytest.approx(f(POINTS[0]), rel=1e-10)
+
+
+def test_a_list_of_traced_length_that_grows_under_its_loop_is_refused():
+    def f(xs):
+        queue = [x for x in xs if x > 0]
+        for x in queue:
+            if x > 1:
+                queue.append(x / 2)
+        return sum(queue)
+
+    with pytest.raises(TraceError, match="changes the length"):
+        jit(f)(X)

@@ -1,0 +1,210 @@
+"""Slices, masks, lists and dicts whose lengths or keys are traced."""
+
+import itertools
+from collections import defaultdict, deque
+from enum import IntEnum
+
+import numpy as np
+import pytest
+from scipy import special
+
+from engine import jit, value_and_grad
+
+X, Y = np.random.default_rng(0).normal(size=(2, 200))
+M, K = np.random.default_rng(1).normal(size=(200, 3)), np.arange(200) * 7 % 5
+POINTS = np.random.default_rng(2).uniform(0.3, 1.2, (2, 6))
+PROGRAMS = []
+
+
+def case(f):
+    PROGRAMS.append(f)
+    return f
+
+
+class Mode(IntEnum):
+    OFF = 0
+    ON = 2
+
+
+RATE = {0: 0.1, 1: 0.5, 2: 0.7}
+CURVES = [np.sin, np.cos, lambda x: x * x]
+
+
+@case
+def the_last_ten(p):
+    h = []
+    s = 0
+    for x in X[:30]:
+        h.append(x * p[0])
+        s += sum(h[-10:]) ** 2
+    return s
+
+
+@case
+def slices_of_slices(p):
+    y = X[:30] * p[0]
+    return sum(y[:i][-10:].sum() ** 2 + y[:i][:-4].sum() for i in range(30))
+
+
+@case
+def more_than_there_are(p):
+    y = X[:12] * p[0]
+    return sum(y[-k:].sum() ** 2 for k in range(1, 30))
+
+
+@case
+def a_binomial_tree(p):
+    V = X[:61] * p[0]
+    for i in range(59, -1, -1):
+        S = p[1] ** np.arange(i + 1) * p[2] ** np.arange(i, -1, -1)
+        V = np.maximum((V[1:] + V[:-1]) / 2, p[2] - S)
+    return V[0]
+
+
+@case
+def a_list_that_starts_with_integers(p):
+    t = 0
+    ts = []
+    y = 1
+    ys = []
+    while t < 3:
+        ts.append(t)
+        ys.append(y)
+        t += p[0] * 0.1
+        y = y * (1 - 0.1 * p[1])
+    return sum(ts) + ys[-1]
+
+
+@case
+def a_dict_by_traced_keys(p):
+    return sum(RATE[k % 3] * p[0] + RATE.get(k, 2.0) * p[1] for k in K) + RATE[int(p[2] * 2)]
+
+
+@case
+def positions_of_a_mask(p):
+    y = X * p[0] + p[1]
+    i = np.where(y > 2)[0]
+    return y[i].sum() + y[np.where(y < 0)].sum()
+
+
+@case
+def a_first_crossing(p):
+    y = np.cumsum(np.abs(X) * p[0])
+    i = np.nonzero(y > 10)[0][0]
+    j = np.argmax(y > 20)
+    return y[i] + y[j] + y[:j].sum()
+
+
+@case
+def adaptive_steps_interpolated(p):
+
+    def f(t, y):
+        return np.array([p[0] * y[0] - p[1] * y[0] * y[1], -p[2] * y[1] + p[3] * y[0] * y[1]])
+
+    t, y, h = (0.0, np.array([1.0, 0.5]), 0.1)
+    ts, ys = ([t], [y])
+    while t < 3:
+        h = min(h, 3 - t)
+        k1 = f(t, y)
+        k2 = f(t + h, y + h * k1)
+        err = np.linalg.norm(h * (k2 - k1) / 2)
+        if err < 0.001:
+            t += h
+            y = y + h * (k1 + k2) / 2
+            ts.append(t)
+            ys.append(y)
+        h *= min(2, max(0.2, 0.9 * (0.001 / (err + 1e-16)) ** 0.5))
+    ys = np.array(ys)
+    return np.trapezoid(ys[:, 0], ts) + np.interp(1.5, ts, ys[:, 1])
+
+
+@case
+def a_thermostat(p):
+    m = Mode.OFF
+    t = p[0]
+    s = 0.0
+    for _k in range(100):
+        if t < 0.5:
+            m = Mode.ON
+        elif t > 0.8:
+            m = Mode.OFF
+        t += 0.03 * m.value * p[1] - 0.02
+        s += t
+    return s
+
+
+@case
+def a_queue(p):
+    free = [0.0, 0.0, 0.0]
+    t = w = 0
+    for a, s in zip(abs(X), abs(Y), strict=False):
+        t += a * p[0]
+        k = free.index(min(free))
+        st = max(t, free[k])
+        w += st - t
+        free[k] = st + 3 * s * p[1]
+    return w
+
+
+@case
+def finite_elements(p):
+    n = 20
+    x = np.linspace(0, 1, n + 1) ** p[0]
+    Kk = np.zeros((n + 1, n + 1))
+    F = np.zeros(n + 1)
+    for e in range(n):
+        idx = [e, e + 1]
+        h = x[e + 1] - x[e]
+        Kk[np.ix_(idx, idx)] += p[1] / h * np.array([[1, -1], [-1, 1]])
+        F[idx] += h / 2
+    free = np.setdiff1d(np.arange(n + 1), [0, n])
+    u = np.zeros(n + 1)
+    u[free] = np.linalg.solve(Kk[np.ix_(free, free)], F[free])
+    return F @ u
+
+
+@case
+def stores_through_a_mask(p):
+    y = X * p[0]
+    y[y < 0] = np.expm1(y[y < 0])
+    y[y > 1] += np.cumsum(y[y > 1])
+    return y @ Y + CURVES[int(p[1] * 2)](p[2]) + special.logsumexp(y[y > 0])
+
+
+@case
+def fills_a_window_and_a_dict(p):
+    window, totals = deque(maxlen=6), defaultdict(float)
+    for x in X:
+        window.append(x * p[0])
+        totals["largest"] += max(window)
+    return totals["largest"]
+
+
+@pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
+def test_a_program_keeps_its_loops_its_value_and_its_slopes(f):
+    fast = jit(value_and_grad(f))
+    for p in POINTS:
+        y, slopes = fast(p)
+        differences = [(f(p + h) - f(p - h)) / 2e-7 for h in 1e-7 * np.eye(6)]
+        assert y == pytest.approx(f(p), rel=1e-10)
+        assert slopes == pytest.approx(differences, rel=1e-5, abs=1e-5)
+    assert "unrolled" not in fast.explain()
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_slices_by_traced_ends_are_pythons(step):
+    def f(x, n, a, b):
+        parts = x[a:b:step], x[:n][a::step], x[:n][:b:step]
+        return [sum(v * (k + 1) for k, v in enumerate(part)) for part in parts]
+
+    x, ends = X[:7], [-9, -7, -2, 0, 3, 7, 9]
+    rows = np.array(list(itertools.product([0, 3, 7], ends, ends)))
+    fast = jit(lambda row: f(x, *row))
+    np.testing.assert_allclose(
+        [fast(row) for row in rows], [f(x, *row) for row in rows], atol=1e-12
+    )
+
+
+def test_a_key_that_a_dict_lacks_is_a_key_error():
+    with pytest.raises(KeyError):
+        jit(lambda x: RATE[int(x)])(7.0)
