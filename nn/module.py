@@ -1,5 +1,6 @@
 """Module: anything that keeps parameters in its attributes."""
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -241,6 +242,9 @@ def _watching(holders: list[Any]) -> Callable[[], bool] | None:
         slots[kind] = [
             name for name, x in fields if isinstance(x, MemberDescriptorType) and name != "__dict__"
         ]
+    if not slots[type(holders[0])]:
+        _watch_weakly(watch, holders[0])
+        holders = holders[1:]
     for holder in holders:
         if type(holder) in slots:
             watch.kind(holder)
@@ -255,6 +259,14 @@ def _watching(holders: list[Any]) -> Callable[[], bool] | None:
         elif isinstance(holder, Mapping):
             return None
     return watch.checker()
+
+
+def _watch_weakly(watch: Watch, module: Module) -> None:
+    """Watch a module without holding it, or its own memo would keep it and its weights alive."""
+    weak, kind, own, names = weakref.ref(module), type(module), vars(module), [*vars(module)]
+    watch.reading(lambda: type(now := weak()) is kind and vars(now) is own and [*own] == names)
+    for name in names:
+        watch.item(own, name)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import weakref
 from collections import OrderedDict, UserDict, deque
 
 import cloudpickle
@@ -218,3 +219,18 @@ def test_a_module_with_only_forward_is_told_what_to_define():
 
     with pytest.raises(TypeError, match="must define __call__"):
         Habit()(1.0)
+
+
+def test_a_dropped_model_is_freed_without_the_collector():
+    model = nn.MLP(2, [3, 1])
+    model.parameters()
+    gone = weakref.ref(model)
+    del model
+    assert gone() is None
+
+
+def test_a_module_that_is_given_another_dict_lists_its_new_leaves():
+    model, other = nn.Linear(2, 1), nn.Linear(2, 1)
+    model.parameters()
+    model.__dict__ = dict(vars(other))
+    assert list(map(id, model.parameters())) == list(map(id, other.parameters()))
