@@ -159,7 +159,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     model = Transformer(len(alphabet) + 1, rng)
     print(f"{len(words):,} words, {len(alphabet)} letters, {len(model.parameters()):,} weights")
 
-    fast = jit(model.loss)  # traced once for each length of word
+    fast = jit(model.loss)  # words of all lengths soon share one trace
     losses = []
     for step, loss in enumerate(train(fast, adam(model), examples, options.steps), start=1):
         losses.append(loss)

@@ -67,7 +67,7 @@ class Lengths:
         if self.is_hopeless:
             return None
         if not self.positions:
-            self._note(list(map(_length, args)))
+            self._note(args)
         lengths = {_length(args[k]) if k < len(args) else 0 for k in self.positions}
         if len(lengths) != 1 or not (n := lengths.pop()):
             return None
@@ -76,12 +76,15 @@ class Lengths:
             longer[k + 1] = padded(args[k], more)
         return longer
 
-    def _note(self, lengths: list[int]) -> None:
-        varying = []
-        for k, n in enumerate(lengths):
-            if n:
+    def _note(self, args: Sequence[Any]) -> None:
+        varying, length = [], 0
+        for k, x in enumerate(args):
+            if n := _length(x):
                 (seen := self.seen[k, _room(n)]).add(n)
-                varying += [k] * (len(seen) > tuning.FEW_LENGTHS)
-        if varying:
-            self.shortened = partial(_shortened, self.function, tuple(varying))
-            self.positions = tuple(varying)
+                varying += [(k, n)] * (len(seen) > 1)
+                # An array's second length is often just that of a last, short batch.
+                if len(seen) > (1 if type(x) is list else tuning.FEW_LENGTHS):
+                    length = n
+        if length:
+            self.positions = tuple(k for k, n in varying if n == length)
+            self.shortened = partial(_shortened, self.function, self.positions)

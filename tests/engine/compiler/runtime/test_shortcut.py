@@ -202,3 +202,4 @@ def test_lists_of_changing_length_share_a_shortcut(monkeypatch):
     assert [fast([2] * n) for n in range(1, 7)] == [4, 8, 12, 16, 20, 24]
     monkeypatch.delattr(dispatch, "pack")
     assert [fast([3] * n) for n in (9, 20)] == [81, 180]
+    assert fast.trace_count == 2
