@@ -13,6 +13,7 @@ from engine.compiler import tuning
 from engine.compiler.ir import integers
 from engine.compiler.ir.builder import COMPARISONS, LOGIC
 from engine.compiler.ir.form import (
+    INT,
     Atom,
     Block,
     Branch,
@@ -38,12 +39,8 @@ def choose(program: Program) -> Program:
 
 
 def _is_plain(it: Statement) -> bool:
-    if isinstance(it, Let):  # the bounds of an integer hold only on its own side
-        return it.op in _CHEAP and (
-            it.out.dtype.kind != "i"
-            or it.op not in (ops.ADD, ops.SUB, ops.MUL)
-            or it.out.high > 2**60
-        )
+    if isinstance(it, Let):
+        return it.op in _CHEAP
     is_set = isinstance(it, Store) and it.combine is None
     return (is_set or isinstance(it, (Load, New))) and not it.buffer.shape  # type: ignore[attr-defined]
 
@@ -72,9 +69,11 @@ class _Chooser(Rewriter):
         own = {it.buffer for it in block if isinstance(it, New)}
         for it in block:
             if isinstance(it, Store) and it.buffer not in own:
-                stored[it.buffer] = it.value
+                stored[it.buffer] = self.atom(it.value)
             elif isinstance(it, Load) and it.buffer in stored:
-                self.builder.add(Let(it.out, integers.CONVERT, (stored[it.buffer],)))
+                self.values[it.out] = stored[it.buffer]
+            elif isinstance(it, Let) and it.out.dtype == INT:  # its bounds held only on this side
+                self.values[it.out] = self.builder.let(it.op, *map(self.atom, it.inputs), dtype=INT)
             else:
-                self.builder.add(it)
+                super().statement(it)
         return stored

@@ -87,7 +87,7 @@ class Body:
                     body.append(Store(cells[out], (), out))
             old = self.loop.index
             index = Var(old.dtype, old.low, old.high)
-            views = {buffer: View(whole, _at(index, buffer)) for buffer, whole in wide.items()}
+            views = {x: View(wide[x], _at(index, x)) for x in Footprint(body).touches if x in wide}
             body = Rewriter({old: index}, views).block(body)
             loops.append(replace(self.loop, index=index, body=body))
         return [New(wide[new.buffer], new.fill) for new in crossing], loops

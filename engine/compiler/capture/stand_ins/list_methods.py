@@ -4,8 +4,12 @@ from typing import Any
 
 
 def extend(target: Any, items: Any) -> None:
-    for x in items[:] if items is target else items:
-        target.append(x)
+    if isinstance(items, list):  # which may be `target` itself
+        for i in range(len(items)):
+            target.append(items[i])
+    else:
+        for x in items:
+            target.append(x)
 
 
 def close_gap(items: Any, i: Any) -> None:

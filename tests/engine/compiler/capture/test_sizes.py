@@ -28,7 +28,15 @@ def comprehensions(x):
     return sum(max(step, 0.0) ** 2 for step in steps)
 
 
-@pytest.mark.parametrize("f", [rosenbrock, euler, comprehensions])
+def joined_lists(x):
+    state = [0.0] * 40
+    for k in range(0, len(x), 40):
+        both = list(x[k : k + 40]) + state
+        state = [math.tanh(both[i] - both[i + 40]) for i in range(40)]
+    return sum(state)
+
+
+@pytest.mark.parametrize("f", [rosenbrock, euler, comprehensions, joined_lists])
 def test_a_hundred_times_the_work_is_no_more_code(f):
     lines = []
     for n in (2_000, 200_000):
@@ -36,6 +44,21 @@ def test_a_hundred_times_the_work_is_no_more_code(f):
         assert fast(x)[0] == pytest.approx(f(x))
         lines.append(fast.explain(form=True).count("\n"))
     assert lines[1] <= 1.2 * lines[0]
+
+
+def test_tests_of_bounds_keep_no_tape():
+    def blur(x):
+        y = np.zeros(x.shape)
+        for i in range(50):
+            for j in range(50):
+                for a, b in itertools.product((-1, 1), repeat=2):
+                    if 0 <= i + a < 50 and 0 <= j + b < 50:
+                        y[i, j] += x[i + a, j + b]
+        return y.sum()
+
+    fast, near = jit(grad(blur)), [1, *[2] * 48, 1]
+    assert (fast(np.ones((50, 50))) == np.outer(near, near)).all()
+    assert "empty(bool" not in fast.explain(form=True).split("for one call")[1]
 
 
 def endless(x):
