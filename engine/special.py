@@ -29,7 +29,7 @@ _DIGAMMA_TAYLOR = (
 )  # fmt: skip
 
 
-def _series(coefficients: Any, x: Any) -> Any:
+def series(coefficients: Any, x: Any) -> Any:
     """Return c[0] + c[1] x + c[2] x² + ..."""
     *others, result = coefficients
     for coefficient in reversed(others):
@@ -52,18 +52,18 @@ def _polygamma(n: int, x: Any) -> Any:
         for k, b in enumerate(_BERNOULLI, 1)
     ]
     first = math.factorial(n - 1) * _raised(r, n) if n else -LOG(y + steps)
-    rest = _raised(r, n + 1) * (math.factorial(n) / 2 + r * _series(terms, r * r))
+    rest = _raised(r, n + 1) * (math.factorial(n) / 2 + r * series(terms, r * r))
     direct = (first + rest + math.factorial(n) * near) * (-1.0) ** (n + 1)
     if n == 0:
         gap = y - _DIGAMMA_ROOT[0] - _DIGAMMA_ROOT[1]
-        direct = WHERE(abs(gap) < _BESIDE, gap * _series(_DIGAMMA_TAYLOR, gap), direct)
+        direct = WHERE(abs(gap) < _BESIDE, gap * series(_DIGAMMA_TAYLOR, gap), direct)
     # The n-th derivative of π cot(πx) is a polynomial in the cotangent.
     polynomial = [0.0, math.pi]
     for _ in range(n):
         slope = [-math.pi * k * c for k, c in enumerate(polynomial)][1:]
         polynomial = [a + b for a, b in zip([*slope, 0, 0], [0, 0, *slope], strict=True)]
     offset = x - ops.RINT(x)
-    reflected = direct * (-1.0) ** n - _series(polynomial, DIV(1.0, ops.TAN(math.pi * offset)))
+    reflected = direct * (-1.0) ** n - series(polynomial, DIV(1.0, ops.TAN(math.pi * offset)))
     pole = math.inf if n % 2 else WHERE(x == 0, -ops.COPYSIGN(math.inf, x), math.nan)
     return WHERE(mirrored, WHERE(offset == 0, pole, reflected), direct)
 
@@ -89,14 +89,14 @@ def polygamma(n: int) -> Op:
 def _gammaln(x: Any) -> Any:
     second, gap = WHERE(x > 1.5, 1.0, 0.0), x - WHERE(x > 1.5, 2.0, 1.0)
     terms = [(zeta - second) * ((-1) ** k / k) for k, zeta in enumerate(_ZETA, 2)]
-    return WHERE(abs(gap) < _BESIDE, gap * _series([second - _EULER, *terms], gap), LGAMMA(x))
+    return WHERE(abs(gap) < _BESIDE, gap * series([second - _EULER, *terms], gap), LGAMMA(x))
 
 
 def _erfcx(x: Any) -> Any:
     """Return exp(x²) erfc(x). Far out, where one overflows and one vanishes, by a series."""
     near, r = MINIMUM(x, 8.0), DIV(1.0, MAXIMUM(x, 8.0))
     terms = [math.prod(range(1, 2 * k, 2)) * (-0.5) ** k for k in range(17)]
-    return WHERE(x < 8, EXP(near * near) * ERFC(near), r / _ROOT_PI * _series(terms, r * r))
+    return WHERE(x < 8, EXP(near * near) * ERFC(near), r / _ROOT_PI * series(terms, r * r))
 
 
 def _log_ndtr(x: Any) -> Any:
@@ -145,7 +145,7 @@ def times(function: Op, zero: float, x: Any, y: Any) -> Any:
 def _stirling(x: Any) -> Any:
     """Return what gammaln(x) has beyond (x - 1/2) log x - x + log(2π) / 2."""
     r = DIV(1.0, x)
-    return r * _series([b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)], r * r)
+    return r * series([b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)], r * r)
 
 
 def betaln(a: Any, b: Any) -> Any:

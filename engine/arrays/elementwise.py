@@ -98,12 +98,18 @@ def _modf(x: Any) -> tuple[Any, Any]:
 
 def _spacing(x: Any) -> Any:
     x = ops.DETACH(x)
-    return ops.NEXTAFTER(x, WHERE(x < 0, -math.inf, math.inf)) - x
+    return ops.NEXTAFTER(x, WHERE(x == 0, math.inf, x * math.inf)) - x
 
 
 def _reciprocal(x: Any) -> Any:
     dtype = array(x).dtype
     return cast(ops.DIV(1.0, x), dtype if dtype.kind in "iu" else None)
+
+
+def _fmod(x: Any, y: Any) -> Any:
+    if any(array(z).dtype.kind not in "iu" for z in (x, y)):
+        return ops.FMOD(x, y)
+    return ops.SIGN(x) * ops.MOD(ops.ABS(x), ops.ABS(y))
 
 
 def _fabs(x: Any) -> Any:
@@ -122,7 +128,7 @@ def _operand(x: Any) -> Any:
 _SAME_NAME = (
     "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "sin", "cos", "tan",
     "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh",
-    "arctanh", "hypot", "maximum", "minimum", "floor", "ceil", "trunc", "rint", "sign", "fmod",
+    "arctanh", "hypot", "maximum", "minimum", "floor", "ceil", "trunc", "rint", "sign",
     "floor_divide", "copysign", "nextafter", "add",
 )  # fmt: skip
 UFUNCS.update({name: BUILT_IN[name] for name in _SAME_NAME})
@@ -131,6 +137,7 @@ UFUNCS.update(
     multiply=ops.MUL,
     divide=ops.DIV,
     remainder=ops.MOD,
+    fmod=_fmod,
     divmod=lambda x, y: (ops.FLOOR_DIVIDE(x, y), ops.MOD(x, y)),
     negative=ops.NEG,
     positive=ops.COPY,
@@ -221,7 +228,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def rounded(a: Any, decimals: int = 0) -> Any:
     a, scale = array(a), 10.0 ** abs(decimals)
     if a.dtype.kind in "iub":
-        return a if decimals >= 0 else cast(ops.RINT(a / scale) * scale, a.dtype)
+        return a.copy() if decimals >= 0 else cast(ops.RINT(a / scale) * scale, a.dtype)
     return ops.RINT(a * scale) / scale if decimals >= 0 else ops.RINT(a / scale) * scale
 
 
@@ -245,8 +252,8 @@ def sinc(x: Any) -> Any:
     y = ops.MUL(x, math.pi)
     near = abs(y) < 0.5  # where the quotient's slopes would cancel
     far, square = WHERE(near, 1.0, y), WHERE(near, y * y, 0.0)
-    series = np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)], square)
-    return WHERE(near, series, ops.SIN(far) / far)
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)]
+    return WHERE(near, special.series(terms, square), ops.SIN(far) / far)
 
 
 @implements("isclose")

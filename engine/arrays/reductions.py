@@ -36,7 +36,8 @@ def kept(result: Any, shape: tuple[int, ...], axes: Axes, keepdims: bool = True)
 def widened(x: Any) -> Any:
     """Return `x` as an array, with bools and small integers as NumPy sums them."""
     x = array(x)
-    return x.astype(np.int64) if x.dtype.kind in "biu" and x.dtype.itemsize < 8 else x
+    is_small = x.dtype.kind in "biu" and x.dtype.itemsize < 8
+    return x.astype(np.uint64 if x.dtype.kind == "u" else np.int64) if is_small else x
 
 
 def root(x: Any) -> Any:
@@ -207,7 +208,8 @@ def average(
         found, weight = mean(x, axis, keepdims=keepdims), 1.0 * _size(x, axis, keepdims, True)
     else:
         w, axes = cast(weights, real_type(x, weights)), axes_of(axis, x.ndim)
-        if w.shape != x.shape:
+        pairs = zip(w.shape, x.shape, strict=False)
+        if w.ndim != x.ndim or any((a != b) is True for a, b in pairs):
             if axis is None or w.shape != tuple(x.shape[k] for k in axes):
                 raise ValueError(f"weights of shape {w.shape} do not fit axis {axis} of {x.shape}")
             others = [k for k in range(x.ndim) if k not in axes]

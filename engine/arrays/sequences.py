@@ -14,7 +14,7 @@ from engine.arrays.table import axes_of, implements
 
 def accumulate(combine: Any, a: Any, axis: Any = None) -> Any:
     """Return the partial results along an axis, or along all the elements."""
-    x = widened(a)
+    x = widened(a) if combine in (np.add, np.multiply) else array(a)
     if axis is None:
         return running(combine, x.ravel())
     return np.moveaxis(running(combine, np.moveaxis(x, axis, 0)), 0, axis)

@@ -167,6 +167,7 @@ def _quantile(
     between = np.where(part == 0, low, (1 - part) * low + part * high)
     found = np.where(size == 0 if skip else size < rows.shape[-1], math.nan, between)
     found = found if share.ndim else cast(found, real_type(x))
+    found = cast(found, x.dtype) if method in ("lower", "higher", "nearest") else found
     shape = kept(rows[..., 0], x.shape, axes).shape if keepdims else rows.shape[:-1]
     return np.moveaxis(found, -1, 0).reshape((*share.shape, *shape))
 

@@ -10,6 +10,7 @@ import numpy as np
 from engine.arrays.basis import array, broadcast, numbers, windows
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
+from engine.tracing import recorder
 
 
 @implements("shape")
@@ -30,7 +31,10 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
     return x.reshape(shape) if order == "C" else x.T.reshape(shape[::-1]).T
 
 
-implements("ravel")(lambda a, order="C": reshape(a, -1, order))
+@implements("ravel")
+def ravel(a: Any, order: str = "C") -> Any:
+    x = array(a)
+    return reshape(x.T.ravel() if order == "F" else x.ravel(), -1, order)
 
 
 @implements("transpose")
@@ -184,8 +188,10 @@ def result_type(*things: Any) -> Any:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     x = np.moveaxis(array(a), (axis1, axis2), (-2, -1))
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
-    steps = np.arange(min(x.shape[-2:]))
-    return x[..., steps, steps]
+    length = min(x.shape[-2:])
+    if tracer := recorder():
+        return tracer.diagonal(x[..., :length, :length], [*range(x.ndim - 1), x.ndim - 2])
+    return np.ndarray.diagonal(x, 0, -2, -1)
 
 
 implements("linalg.diagonal")(lambda x, offset=0: diagonal(x, offset, -2, -1))

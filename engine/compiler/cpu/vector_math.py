@@ -22,7 +22,7 @@ LN2 = Fraction("0.69314718055994530941723212145817656807550013436026")
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 LARGEST_MULTIPLIED_POWER = 16  # each multiplication adds up to half an ulp
 
-_FLOAT_TOO = {"exp", "log", "sin", "cos"}  # every C library exports these for floats
+_FLOAT_TOO = {"exp", "log", "sin", "cos", "nextafter"}  # every C library exports these for floats
 
 
 @dataclass(frozen=True)

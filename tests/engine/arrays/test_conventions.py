@@ -241,4 +241,4 @@ def test_jit_sees_the_numbers_in_a_list():
 @both
 def test_an_error_names_the_function_of_scipy_that_was_called(run):
     with pytest.raises(TypeError, match=r"scipy\.stats\..*logpdf"):
-        run(grad(lambda s: stats.norm.logpdf(1.0, s)))(0.5)
+        run(grad(lambda s: stats.truncnorm.logpdf(1.0, 0, 2, s)))(0.5)

@@ -160,3 +160,16 @@ def test_functions_of_later_numpys():
 
     assert_same(f(values(INPUTS["A"])), f(INPUTS["A"]))
     assert_same(engine.jit(f)(INPUTS["A"]), f(INPUTS["A"]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8])
+def test_compiled_results_have_numpys_types(dtype):
+    def f(x):
+        sums = x.sum(), np.cumsum(x), np.prod(x), np.maximum.accumulate(x)
+        found = *sums, np.fmod(x, x[::-1]), np.percentile(x, [10, 45], method="nearest")
+        return (*found, np.sinc(x), np.spacing(x)) if dtype is np.float32 else found
+
+    x = np.array([7, 200, 3, 90], dtype)
+    for ours, theirs in zip(engine.jit(f)(x), f(x), strict=True):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-7)

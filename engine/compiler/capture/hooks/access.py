@@ -22,7 +22,7 @@ from engine.compiler.capture.flow.scopes import MARK, unwrapped
 from engine.compiler.capture.flow.sequences import SPENT, VIEWS, Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.origins import is_library, package_of
 from engine.compiler.capture.hooks import prelude
-from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
+from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.identity import need_the_very
 from engine.compiler.capture.stand_ins.labels import Label
@@ -273,7 +273,7 @@ def can_search(table: Any, key: Any) -> bool:
 
 def writable(tape: Tape, array: Any, *given: Any) -> Any:
     """Return a real array if a store of `given` can go straight into it, or else its stand-in."""
-    if type(array := tape.see(array)) is TracedArray:
+    if type(array := tape.see(array)) in (TracedArray, Selection):
         return array
     base, is_plain = base_of(array), not holds_stand_ins(given)
     if id(base) in tape.lent:

@@ -184,8 +184,9 @@ def _generator(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _vectorized(tape: Tape, function: np.vectorize, *args: Any) -> Any:
     if not holds_stand_ins(args):
-        return fresh(function(*args))
-    return tape.array(tape.each(callee(function.pyfunc), *args))
+        return call_foreign(tape, function, *args)
+    arrays = np.broadcast_arrays(*map(tape.array, args))
+    return tape.call(prelude.vectorized, function.pyfunc, arrays, function.otypes)
 
 
 def _construct(tape: Tape, kind: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -195,7 +196,14 @@ def _construct(tape: Tape, kind: type, /, *args: Any, **kwargs: Any) -> Any:
     new: Function = kind.__new__
     made = new(kind) if new is object.__new__ else new(kind, *args, **kwargs)
     if isinstance(made, kind):
-        callee(start)(fresh(made), *args, **kwargs)
+        # A dataclass's `__init__` has no source, so it is handed the rewritten method to call.
+        finish, own = access.own_method(made, "__post_init__"), getattr(fresh(made), "__dict__", {})
+        if finish:
+            own["__post_init__"] = partial(callee(finish), made)
+        try:
+            callee(start)(made, *args, **kwargs)
+        finally:
+            own.pop("__post_init__", None)
     return made
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.dispatch import apply_function, apply_ufunc, replacement
+from engine.arrays.distributions import distribution_method
 from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.insides import readers
 from engine.compiler.capture.guards.origins import REPORTERS, package_of
@@ -99,6 +100,10 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
         if is_traced and (ours := replacement(function)):
             is_math = getattr(function, "__module__", "") == "math"
             return checked_math(ours, *args) if is_math else ours(*args, **kwargs)
+        if (ours := distribution_method(function)) and (
+            is_traced or holds_stand_ins([getattr(owner, name, ()) for name in ("args", "kwds")])
+        ):
+            return ours(*args, **kwargs)
         if is_ours:
             return fresh(function(*args, **kwargs))
         result = _watched(tape, function, owner, args, kwargs)

@@ -74,6 +74,13 @@ def average(items: Iterable[Any], weights: Iterable[Any] | None = None) -> Any:
     return careful_total(products) / careful_total(weights)
 
 
+def statistic(function: Callable[..., Any], least: int, items: Iterable[Any]) -> Any:
+    items = list(items)
+    if len(items) < least:
+        raise StatisticsError("there are too few numbers")
+    return float(function(items))
+
+
 def listed(items: Iterable[Any]) -> list[Any]:
     out: list[Any] = []
     for x in items:
@@ -130,6 +137,15 @@ def extreme(
         if beats(rival, score):
             best, score = x, rival
     return score if key is None else best
+
+
+def vectorized(function: Callable[..., Any], arrays: Sequence[Any], types: str | None) -> Any:
+    columns = [array.ravel().tolist() for array in arrays]
+    found = np.array([function(*row) for row in zip(*columns, strict=True)])
+    parts = [found] if found.ndim == 1 else list(found.T)
+    parts = [x.astype(types[k]) if types else x for k, x in enumerate(parts)]
+    parts = [x.reshape(arrays[0].shape) for x in parts]
+    return parts[0] if found.ndim == 1 else tuple(parts)
 
 
 def first(items: Iterable[Any], default: Any = _NOTHING) -> Any:

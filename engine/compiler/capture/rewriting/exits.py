@@ -52,12 +52,23 @@ def _always_leaves(block: list[ast.stmt]) -> bool:
     return isinstance(last, _EXITS)
 
 
-def _test_of(pattern: ast.pattern, subject: str) -> ast.expr | None:
+def _test_of(pattern: ast.pattern, subject: ast.expr, written: ast.expr) -> ast.expr | None:
     if isinstance(pattern, ast.MatchValue):
-        return ast.Compare(ast.Name(subject, ast.Load()), [ast.Eq()], [pattern.value])
+        return ast.Compare(copy.deepcopy(subject), [ast.Eq()], [pattern.value])
+    if isinstance(pattern, ast.MatchSingleton):
+        return ast.Compare(copy.deepcopy(subject), [ast.Is()], [ast.Constant(pattern.value)])
     if isinstance(pattern, ast.MatchOr):
-        tests = [test for part in pattern.patterns if (test := _test_of(part, subject))]
+        tests = [test for part in pattern.patterns if (test := _test_of(part, subject, written))]
         return ast.BoolOp(ast.Or(), tests) if len(tests) == len(pattern.patterns) else None
+    if isinstance(pattern, ast.MatchSequence) and isinstance(written, ast.Tuple):
+        tests = [
+            test
+            for k, (part, item) in enumerate(zip(pattern.patterns, written.elts, strict=False))
+            if not isinstance(item, ast.Starred)
+            and (test := _test_of(part, ast.Subscript(subject, ast.Constant(k), ast.Load()), item))
+        ]
+        is_whole = len(tests) == len(pattern.patterns) == len(written.elts) > 1
+        return ast.BoolOp(ast.And(), tests) if is_whole else None
     is_wildcard = isinstance(pattern, ast.MatchAs) and not pattern.name
     return ast.Constant(True) if is_wildcard else None
 
@@ -100,7 +111,9 @@ class _Lowering:
         subject = f"_gw_subject{next(self.numbers)}"
         chain: list[ast.stmt] = []
         for case in reversed(node.cases):
-            if (test := _test_of(case.pattern, subject)) is None:
+            if (
+                test := _test_of(case.pattern, ast.Name(subject, ast.Load()), node.subject)
+            ) is None:
                 return None
             test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
             chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]

@@ -46,7 +46,12 @@ def _binds_late(node: ast.GeneratorExp | ast.ListComp) -> bool:
     """Say whether a lambda may read a comprehension's variable after that has moved on."""
     calls = [x for x in ast.walk(node) if isinstance(x, ast.Call)]
     sorts = [x for x in calls if getattr(x.func, "id", "") in ("min", "max", "sorted")]
-    keys = [keyword.value for x in sorts for keyword in x.keywords if keyword.arg == "key"]
+    keys: list[ast.AST] = [
+        keyword.value for x in sorts for keyword in x.keywords if keyword.arg == "key"
+    ]
+    keys += [
+        part for x in calls if isinstance(x.func, ast.Call) for part in ast.walk(x.func)
+    ]  # as in grad(lambda x: ...)(y)
     late = [x for x in ast.walk(node) if isinstance(x, ast.Lambda) and x not in keys]
     return any(read(x) & assigned(clause.target for clause in node.generators) for x in late)
 

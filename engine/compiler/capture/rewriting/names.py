@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_DRAINS = {
+    "sum", "min", "max", "any", "all", "next", "list", "tuple", "set", "dict", "sorted", "fsum",
+    "prod", "mean", "fmean", "reduce", "extend", "fromiter",
+}  # fmt: skip
 _NAMING = {*SCOPES, ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping}
 
 
@@ -73,7 +77,9 @@ def read(node: ast.AST) -> set[str]:
 def captured(body: Sequence[ast.stmt]) -> set[str]:
     """Return the variables that may be read at any later time, by a function or a generator."""
     nodes = own_nodes(body)
-    passed = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
+    calls = [x for x in nodes if isinstance(x, ast.Call)]
+    drains = [x for x in calls if getattr(x.func, "id", getattr(x.func, "attr", "")) in _DRAINS]
+    passed = {id(x) for call in drains for x in call.args}
     late = [
         n
         for n in nodes

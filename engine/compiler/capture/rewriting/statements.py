@@ -57,6 +57,14 @@ def _declared(nodes: Sequence[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -
     return {name for node in nodes if isinstance(node, kind) for name in node.names}
 
 
+class _BoolsByValue(ast.NodeTransformer):
+    """`case True` asks for the very object, so a stand-in would fail it in silence."""
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
+        number = ast.MatchValue(ast.Constant(int(bool(node.value))))
+        return node if node.value is None else ast.MatchClass(load("bool"), [number], [], [])
+
+
 class Statements(Expressions):
     """Rewrites one function, and in turn those that it defines."""
 
@@ -138,7 +146,11 @@ class Statements(Expressions):
                 setattr(node, name, self.visit(field))
         return node
 
-    visit_With = visit_Match = visit_match_case = visit_TryStar = _plain
+    visit_With = visit_Match = visit_TryStar = _plain
+
+    def visit_match_case(self, node: ast.match_case) -> Any:
+        node.pattern = _BoolsByValue().visit(node.pattern)
+        return self._plain(node)
 
     def visit_If(self, node: ast.If) -> Any:
         if not self.has_flow:

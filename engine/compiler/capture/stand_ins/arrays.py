@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from engine.arrays.methods import Methods
+from engine.arrays.table import unsupported
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.memory import (
     Shape,
@@ -45,17 +46,25 @@ def result(view: View) -> Any:
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
-    def method(self: TracedArray, other: Any) -> Any:
+    def method(self: Any, other: Any) -> Any:
         new = getattr(self, f"__{name}__")(other)
-        if self.kind.dtype.kind != "f" and view_of(new).storage.kind.dtype.kind == "f":
-            raise TypeError(f"cannot cast floats into an array of {self.dtype} in place")
+        old, kind = (getattr(x, "array", x).kind for x in (self, new))
+        if old.dtype.kind != "f" and kind.dtype.kind == "f":
+            raise TypeError(f"cannot cast floats into an array of {old.dtype} in place")
         self[...] = new
         return self
 
     return method
 
 
-class TracedArray(Methods, Operators):
+class _Mutable(Operators):
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("sub"), _in_place("mul")
+    __itruediv__, __ipow__ = _in_place("truediv"), _in_place("pow")
+    __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
+    __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+
+
+class TracedArray(Methods, _Mutable):
     """An array. To `isinstance` it is an ndarray."""
 
     def __init__(self, view: View) -> None:
@@ -125,7 +134,7 @@ class TracedArray(Methods, Operators):
     def _key(self, key: Any) -> list[Any]:
         """Return a key's entries, with Views for its arrays."""
         entries: list[Any] = []
-        for entry in key if type(key) is tuple else (key,):
+        for entry in _entries(key):
             if type(entry) is np.ndarray and entry.dtype == bool:
                 entries += map(view_of, entry.nonzero())
             elif type(entry) is list and entry and all(type(x) in (bool, np.bool_) for x in entry):
@@ -144,11 +153,14 @@ class TracedArray(Methods, Operators):
             whole_axes = [slice(None)] * len(view_of(key[0]).shape)
             if not any(isinstance(entry, View) for entry in entries[1:]):
                 return self[(*whole_axes, *key[1:])][key[0]]
-        if (mask := _mask(entries)) is not None:
+        mask, entries = _mask(entries)
+        if mask is not None:
             return Selection(self.copy(), whole.copied(mask))
         if any(isinstance(entry, View) for entry in entries):
             return TracedArray(indexing.gather(self.view_, entries))
         view = indexing.sliced(self.view_, entries)
+        if view.shape and any(isinstance(x, np.ndarray) for x in _entries(key)):
+            view = whole.copied(view)  # as for any array in a key, though these have no axes
         return TracedArray(view) if any(x is Ellipsis for x in entries) else result(view)
 
     def __setitem__(self, key: Any, x: Any) -> None:
@@ -156,12 +168,11 @@ class TracedArray(Methods, Operators):
 
     def put_at(self, key: Any, x: Any, combine: Op | None = None) -> None:
         """Do `self[key] = x`, or add `x` there once for each time that a place is named."""
-        tape, entries, view = current(), self._key(key), self.view_
+        tape, (mask, entries), view = current(), _mask(self._key(key)), self.view_
         if key is ... and not combine and type(x) is TracedArray and view.is_same(x.view_):
             return None
-        if (mask := _mask(entries)) is not None:
-            if not alike(self.shape[: len(mask.shape)], mask.shape):
-                raise IndexError(f"a mask of shape {mask.shape} does not fit shape {self.shape}")
+        if mask is not None:
+            _require_fit(mask, self.shape)
             if type(x) is Selection and alike(x.array.shape, self.shape):
                 x = x.under(mask)
             elif np.ndim(x) > self.ndim - len(mask.shape):
@@ -204,7 +215,7 @@ class TracedArray(Methods, Operators):
         lengths = list(
             shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape
         )
-        if order == "F":
+        if _is_fortran(order):
             return self.T.reshape(lengths[::-1]).T
         for axis, n in enumerate(lengths):
             if type(n) is not Traced and n == -1:
@@ -214,7 +225,7 @@ class TracedArray(Methods, Operators):
         return TracedArray(whole.reshaped(view, tuple(lengths)))
 
     def ravel(self, order: str = "C") -> TracedArray:
-        source = self.T if order == "F" else self
+        source = self.T if _is_fortran(order) else self
         return (source if whole.is_contiguous(source.view_) else source.copy()).reshape(-1)
 
     def transpose(self, *axes: Any) -> TracedArray:
@@ -257,10 +268,15 @@ class TracedArray(Methods, Operators):
     def tolist(self) -> Any:
         return current().listed(self) if self.shape else self.item()
 
-    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("sub"), _in_place("mul")
-    __itruediv__, __ipow__ = _in_place("truediv"), _in_place("pow")
-    __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
-    __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+
+def _is_fortran(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise unsupported(f"reshape or ravel with order={order!r}", "Write 'C' or 'F'.")
+    return order == "F"
+
+
+def _entries(key: Any) -> tuple[Any, ...]:
+    return key if type(key) is tuple else (key,)
 
 
 def _is_mask(x: Any) -> bool:
@@ -272,23 +288,34 @@ def _narrows(x: Any) -> bool:
     return x is not Ellipsis and not (type(x) is slice and x == slice(None))
 
 
-def _mask(entries: Sequence[Any]) -> View | None:
-    """Return the traced mask that is all of a key, if there is one."""
-    masks = [view_of(x) if type(x) is Traced else x for x in entries if _is_mask(x)]
-    if masks and (not _is_mask(entries[0]) or any(map(_narrows, entries[1:]))):
-        current().refuse(_MASKED, masks[0].causes)
-    return masks[0] if masks else None
+def _mask(entries: list[Any]) -> tuple[View | None, list[Any]]:
+    """Return the traced mask that is all of a key, or else a key with positions for masks."""
+    if not any(map(_is_mask, entries)):
+        return None, entries
+    if _is_mask(entries[0]) and not any(map(_narrows, entries[1:])):
+        return view_of(entries[0]) if type(entries[0]) is Traced else entries[0], entries
+    parts = [map(view_of, np.nonzero(TracedArray(x))) if _is_mask(x) else [x] for x in entries]
+    return None, [x for part in parts for x in part]
 
 
-class Selection(Operators):
+def _require_fit(mask: View, shape: Shape) -> None:
+    if len(mask.shape) > len(shape):
+        raise IndexError(f"too many indices for an array with {len(shape)} axes")
+    for own, n in zip(mask.shape, shape, strict=False):
+        if (own == n) is False:
+            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {shape}")
+        if not alike((own,), (n,)):
+            current().check(atom_of(own == n, BOOL), IndexError, "a mask does not fit its array")
+
+
+class Selection(_Mutable):
     """`array[mask]`. Element by element it is computed with, and stored, in the array's shape.
 
     For anything else its elements are packed into an array whose length is traced.
     """
 
     def __init__(self, array: TracedArray, mask: View) -> None:
-        if not alike(array.shape[: len(mask.shape)], mask.shape):
-            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {array.shape}")
+        _require_fit(mask, array.shape)
         self.array, self.mask, self.causes = array, mask, array.causes | mask.causes
 
     @property  # type: ignore[misc]
@@ -315,7 +342,9 @@ class Selection(Operators):
         return getattr(self.packed(), name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self.packed()[key]
+        packed = self.packed()  # of which a slice is a view, that a later change would miss
+        current().aliases.link([packed.view_.storage], [self.array.view_.storage], self.causes)
+        return packed[key]
 
     def __matmul__(self, other: Any) -> Any:
         if type(other) is Selection and self.array.ndim == other.array.ndim == 1:
@@ -325,10 +354,15 @@ class Selection(Operators):
     def dot(self, other: Any) -> Any:
         return current().call(np.dot, self, other)
 
+    def __setitem__(self, key: Any, x: Any) -> None:
+        if key is not ...:
+            self.refuse()
+        self.array[TracedArray(self.mask)] = x
+
     def refuse(self, *_: Any) -> Any:
         current().refuse(_MASKED, self.causes)
 
-    __len__ = __iter__ = __array__ = __setitem__ = refuse
+    __len__ = __iter__ = __array__ = refuse
 
     def under(self, mask: View) -> TracedArray:
         """Return the whole array, once a call has checked that `mask` selects the same."""

@@ -189,9 +189,11 @@ def rolled(view: View, steps: Any, axis: int) -> View:
 
 def scatter(view: View, key: Sequence[Any], source: View, combine: Op | None = None) -> None:
     """Do `view[key] = source` or add to it, for a key with arrays of integers."""
+    source, *key = (
+        whole.copied(x) if isinstance(x, View) and x.storage.buffer is view.storage.buffer else x
+        for x in (source, *key)
+    )
     view, shape, find = _picked(view, key)
-    if source.storage.buffer is view.storage.buffer:
-        source = whole.copied(source)
     source = whole.broadcast(whole.trimmed(whole.regular(source), len(shape)), shape)
     view.storage.causes |= view.causes
     with nest(shape) as index:

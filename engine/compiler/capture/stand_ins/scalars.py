@@ -159,6 +159,8 @@ def operate(op: Op, *inputs: Any) -> Any:
     elif kind.weak and not kind.is_value:
         _raise_as_python(op, atoms, causes_of(*inputs))
     out = tape.builder.let(op, *atoms)
+    if tape.handlers and kind.dtype.kind == "f" and not (kind.weak or kind.is_value):
+        _raise_as_numpy(out, atoms)
     if whole and kind.weak and kind.dtype == INT and isinstance(out, Var):
         out.low, out.high = max(out.low, -EXACT), min(out.high, EXACT)
     result = wrap(tape.builder.convert(out, kind.dtype), kind, causes_of(*inputs))
@@ -188,6 +190,17 @@ def _raise_as_python(op: Op, atoms: Sequence[Atom], causes: Causes) -> None:
                 EXACT,
                 causes if op is ops.MUL else FROM_DATA,
             )
+
+
+def _raise_as_numpy(out: Atom, atoms: Sequence[Atom]) -> None:
+    """Under `np.errstate(all="raise")`, a `try` would notice where an inf or a NaN arises."""
+    tape = current()
+    if "raise" in np.geterr().values() and tape.catcher(FloatingPointError):
+        let, reals = tape.builder.let, [x for x in (out, *atoms) if x.dtype.kind == "f"]
+        fine, *given = (let(ops.LESS, let(ops.ABS, x), literal(np.inf, x.dtype)) for x in reals)
+        for is_finite in given:
+            fine = let(ops.OR, fine, let(integers.NOT, is_finite))
+        tape.check(fine, FloatingPointError, "an inf or a NaN arose")
 
 
 def _require_exact(estimate: Atom, most: int, causes: Causes = FROM_DATA) -> None:

@@ -252,6 +252,46 @@ def sorts_by_text_and_bools(p):
     return len(a[3]) * p[0] + b[3] + c[3]
 
 
+@case
+def stores_by_its_own_entries(p):
+    a = np.arange(10)[::-1].copy()
+    a[a] = np.argsort(X[:10] * p[0])
+    b = np.argsort(Y[:10] * p[0])
+    b[b] = np.arange(10)
+    return (a + 2 * b) @ X[:10] * p[0]
+
+
+@case
+def changes_what_a_generator_reads_later(p):
+    y = p[0]
+    g = enumerate(y * z for z in Y[:10])
+    if p[1] > 0.7:
+        y = p[2]
+    return sum((v for _, v in g))
+
+
+@case
+def changes_a_matrix_under_its_diagonal(p):
+    a = M[:3] * p[0]
+    d = np.diag(a)
+    d2 = a.diagonal()
+    a[0, 0] = 5
+    f = a.ravel()
+    f[4] = 7
+    a.flat[::4] += 1
+    np.einsum("ii->i", a)[:] += 1
+    return d[0] + d2[1] + a.sum()
+
+
+@case
+def changes_what_was_copied(p):
+    a, counts = M[:4] * p[0], (X[:4] > p[0]) * 3
+    column, row, rounded = np.ravel(a[:, 0]), a[np.array(1)], np.round(counts)
+    a += 1
+    counts += 1
+    return column.sum() + row.sum() + rounded.sum()
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 def test_a_program_has_its_plain_value(f):
     assert jit(f)(POINTS[0]) == pytest.approx(f(POINTS[0]), rel=1e-10)

@@ -180,6 +180,55 @@ def fills_a_window_and_a_dict(p):
     return totals["largest"]
 
 
+@case
+def masks_on_any_axis(p):
+    x = M[:20] * p[:3]
+    m = x[:, 0] > 0
+    y = x[m]
+    x[m, 1] = 0
+    x[m] = x[m][:, ::-1]
+    x[x[:, 2] < 0] = [1, 2, 3]
+    z = x[:, x[0] > 0]
+    return (y - y.mean(0)).var() + x.sum() + z.sum()
+
+
+@case
+def stores_by_a_mask_and_a_column(p):
+    x = M[:20] * p[:3]
+    m = x[:, 0] > 0
+    x[m, 1] = 0
+    x[m, 2] *= -1
+    x[m] = x[m][:, ::-1]
+    return (x * M[20:40]).sum()
+
+
+@case
+def a_selection_changed_in_place(p):
+    x = X[:20] * p[0]
+    y = x[x > 0]
+    x[:] = 1
+    y2 = y
+    y2 += 1
+    return y.sum()
+
+
+@case
+def groups_by_offsets(p):
+    ptr = np.concatenate([[0], np.cumsum(K[:30])])
+    y = X * p[0]
+    return sum(
+        y[ptr[i] : ptr[i + 1]].sum() ** 2 + special.logsumexp(np.append(y[ptr[i] : ptr[i + 1]], 0))
+        for i in range(30)
+    )
+
+
+@case
+def selects_from_a_selection(p):
+    y = X * p[0]
+    y = y[y > 0]
+    return y[y < 1].sum()
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 def test_a_program_keeps_its_loops_its_value_and_its_slopes(f):
     fast = jit(value_and_grad(f))

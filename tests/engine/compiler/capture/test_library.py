@@ -1,5 +1,6 @@
 """The standard library's numerical functions give under jit what they give on floats."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -8,7 +9,7 @@ import statistics
 import numpy as np
 import pytest
 
-from engine import grad, jit
+from engine import TraceError, grad, jit
 
 
 @pytest.mark.parametrize("total", [math.fsum, statistics.mean, statistics.fmean])
@@ -37,3 +38,87 @@ def test_fma_rounds_once():
 def test_reducing_nothing_is_a_type_error():
     with pytest.raises(TypeError, match="empty iterable"):
         jit(lambda xs: functools.reduce(operator.add, (x for x in xs if x > 0)))(-np.ones(3))
+
+
+def test_match_compares_traced_bools_and_tuples_of_them():
+    def f(x, y):
+        match x > 0, y:
+            case True, 1 | 2:
+                return 1
+            case False, _:
+                return 2
+        match y > 4:
+            case True:
+                return 3
+        return 4
+
+    def nested(x):
+        match [x > 0]:
+            case [True]:
+                return 1
+        return 0
+
+    pairs = [(1.0, 2), (-1.0, 2), (1.0, 5), (1.0, 3)]
+    assert [jit(f)(*pair) for pair in pairs] == [1, 2, 3, 4]
+    with pytest.raises(TraceError, match="branches"):
+        jit(nested)(1.0)
+
+
+@pytest.mark.parametrize("name", ["median", "variance", "pvariance", "stdev", "pstdev"])
+def test_statistics_are_the_standard_librarys(name):
+    function, xs = getattr(statistics, name), [0.3, -1.0, 2.5, 0.9]
+    assert jit(lambda xs: function(x * x for x in xs))(xs) == pytest.approx(
+        function(x * x for x in xs)
+    )
+    with pytest.raises(statistics.StatisticsError):
+        jit(lambda xs: function(x for x in xs[:0]))(xs)
+
+
+def test_vectorize_calls_its_function_once_for_each_element():
+    rng, xs = np.random.default_rng(0), np.linspace(-1, 1, 24).reshape(4, 6)
+    noisy = jit(lambda xs: np.vectorize(lambda x: x + rng.random())(xs) - xs)
+    assert len(np.unique(noisy(xs).round(9))) == xs.size
+
+    def f(xs):
+        last = [0.0]
+
+        def step(x, gain):
+            last[0] = gain * last[0] + x if x > 0 else 1.0
+            return last[0], -x
+
+        return np.vectorize(step, otypes=[float, int])(xs, np.arange(6))
+
+    np.testing.assert_allclose(jit(f)(xs), f(xs))
+
+
+def test_an_order_that_follows_the_memory_is_refused():
+    with pytest.raises(TraceError, match="order='K'"):
+        jit(lambda x: x.T.ravel("K"))(np.eye(2))
+
+
+def test_a_handler_of_numpys_errors_is_never_skipped_in_silence():
+    def f(x):
+        try:
+            with np.errstate(all="raise"):
+                return np.log(x).sum()
+        except FloatingPointError:
+            return -1.0
+
+    assert jit(f)(np.ones(3)) == 0
+    with pytest.raises(TraceError, match="FloatingPointError"):
+        jit(f)(-np.ones(3))
+
+
+def test_a_dataclass_may_branch_in_its_post_init():
+    @dataclasses.dataclass(frozen=True)
+    class Rate:
+        k: float
+
+        def __post_init__(self):
+            if self.k < 0:
+                raise ValueError("a rate is never negative")
+
+    fast = jit(lambda x: Rate(2 * x))
+    assert vars(fast(1.0)) == {"k": 2}
+    with pytest.raises(ValueError, match="never negative"):
+        fast(-1.0)
