@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops, special
-from engine.arrays import linalg, reductions
+from engine.arrays import linalg, reductions, sequences
 from engine.arrays.basis import array, scalar
 from engine.arrays.table import UFUNCS, unsupported
 from engine.op import BUILT_IN, accepts
@@ -44,6 +44,10 @@ SCIPY: dict[str, dict[str, Callable[..., Any]]] = {
         "softmax": reductions.softmax,
         "log_softmax": reductions.log_softmax,
         "polygamma": lambda n, x: special.polygamma(int(n))(x),
+    },
+    "scipy.integrate": {
+        "trapezoid": sequences.trapezoid,
+        "cumulative_trapezoid": sequences.cumulative_trapezoid,
     },
     "scipy.linalg": {
         "solve_triangular": linalg.solve_triangular,

@@ -94,12 +94,25 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     return found[0] if len(found) == 1 else found
 
 
-@implements("trapezoid")
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def _strips(y: Any, x: Any, dx: Any, axis: int) -> Any:
     heights = np.moveaxis(array(y), axis, -1)
     if x is not None:
         dx = diff(x if np.ndim(x) == 1 else np.moveaxis(array(x), axis, -1))
-    return np.sum(dx * (heights[..., 1:] + heights[..., :-1]) / 2.0, -1)
+    return dx * (heights[..., 1:] + heights[..., :-1]) / 2.0
+
+
+@implements("trapezoid")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    return np.sum(_strips(y, x, dx, axis), -1)
+
+
+def cumulative_trapezoid(
+    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+) -> Any:
+    if initial not in (None, 0):
+        raise ValueError("`initial` must be `None` or `0`.")
+    areas = _cumulative(np.add, _strips(y, x, dx, axis), axis=-1, include_initial=initial == 0)
+    return np.moveaxis(areas, -1, axis)
 
 
 @implements("interp")

@@ -77,6 +77,8 @@ def callee(function: Any) -> Any:
     if kind is FunctionType and (is_users(function) or function.__module__ in _PLAIN_PYTHON):
         if copy := rewritten(function, HOOKS):
             return partial(_generator, copy) if copy.__code__.co_flags & 0x20 else copy
+    elif kind is FunctionType and str(function.__module__).startswith("numpy.polynomial."):
+        return partial(_followed, tape, function)
     elif kind is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
     elif kind is np.vectorize and not function.signature and not function.excluded:
@@ -151,6 +153,12 @@ _LIST_METHODS: dict[str, Function] = {
 def _substituted(tape: Tape, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     out = SUBSTITUTES[function](*args, **kwargs)
     return call_foreign(tape, function, *args, **kwargs) if out is DECLINED else out
+
+
+def _followed(tape: Tape, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """Compile a library's plain Python, which would otherwise take traced arrays apart."""
+    copy = rewritten(function, HOOKS) if holds_stand_ins((args, kwargs)) else None
+    return copy(*args, **kwargs) if copy else call_foreign(tape, function, *args, **kwargs)
 
 
 def _warn(tape: Tape, message: Any, category: Any = None, *_: Any, **__: Any) -> None:

@@ -8,6 +8,7 @@ import statistics
 
 import numpy as np
 import pytest
+from scipy import integrate
 
 from engine import TraceError, grad, jit
 
@@ -122,3 +123,17 @@ def test_a_dataclass_may_branch_in_its_post_init():
     assert vars(fast(1.0)) == {"k": 2}
     with pytest.raises(ValueError, match="never negative"):
         fast(-1.0)
+
+
+def test_polynomials_and_integrals_of_libraries_stay_whole_arrays():
+    def f(p, t):
+        curve = np.polynomial.chebyshev.chebval(t, p) + np.polynomial.polynomial.polyval(
+            t * p[0], p
+        )
+        return (
+            integrate.trapezoid(curve, t) + integrate.cumulative_trapezoid(curve, t, initial=0)[9]
+        )
+
+    p, t, fast = np.array([0.5, -1, 2]), np.linspace(0, 1, 2000), jit(f)
+    assert fast(p, t) == pytest.approx(f(p, t))
+    assert len(fast.explain(form=True).splitlines()) < len(t)
