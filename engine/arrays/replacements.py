@@ -46,8 +46,7 @@ SCIPY: dict[str, dict[str, Callable[..., Any]]] = {
         "polygamma": lambda n, x: special.polygamma(int(n))(x),
     },
     "scipy.integrate": {
-        "trapezoid": sequences.trapezoid,
-        "cumulative_trapezoid": sequences.cumulative_trapezoid,
+        name: getattr(sequences, name) for name in ("trapezoid", "cumulative_trapezoid")
     },
     "scipy.linalg": {
         "solve_triangular": linalg.solve_triangular,
@@ -75,7 +74,7 @@ def replacement(function: Any) -> Callable[..., Any] | None:
     name = getattr(function, "__name__", None)
     if not isinstance(name, str):
         return None
-    for module, table in (("math", _MATH), *SCIPY.items()):
+    for module, table in ({"math": _MATH} | SCIPY).items():
         if name in table and getattr(sys.modules.get(module), name, None) is function:
             return partial(_run, f"{module}.{name}", table[name])
     return None

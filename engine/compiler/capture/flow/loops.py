@@ -38,6 +38,10 @@ from engine.watching.likeness import from_class
 Body = Callable[[Any], None]
 FOREVER = Sequence(lambda: MOST, lambda i: None)  # what a `while` goes over
 _RESIZES = "changes the length of the list that it goes over. Write while i < len(items)."
+_OVERRUNS = (
+    "leaves a loop when the data says so, but its iterator changes something with each item. "
+    "Loop over a range, or over a generator function that has no `try` or `with`."
+)
 _PEELS = 2
 _LONGEST_START = 128  # passes that are unrolled before the last try to keep the rest
 _MOST_OPEN_PASSES = 2000  # unrolled, over an iterator that may have no end
@@ -158,8 +162,11 @@ class _Loop:
         total = total if type(total) is int and not self.stop else None
         with closing(Progress(total)) as progress:
             for done in counting(1):
+                mark = tape.aliases.mark()
                 if self.stopped() is True or (item := next(items, None)) is None:
                     return
+                if is_open and type(self.stopped()) is Traced and tape.aliases.last_write >= mark:
+                    tape.refuse(_OVERRUNS, self.stopped().causes)
                 self.one_pass(item)
                 if done == SHORT and self.reason and tape.builder.count > first:
                     line = tracing.users_line().rstrip(",")

@@ -268,7 +268,9 @@ def can_search(table: Any, key: Any) -> bool:
     """Say whether to compare a traced key with each of a dict's. A Value is found by identity."""
     is_small = type(table) is dict and len(table) <= _MOST_KEYS
     entries = key if type(key) is tuple else (key,)
-    return is_small and holds_stand_ins(key) and not any(isinstance(x, Value) for x in entries)
+    if not (is_small and holds_stand_ins(key)) or any(isinstance(x, Value) for x in entries):
+        return False
+    return DATA in causes_of(*entries) or not current().catcher(KeyError)
 
 
 def writable(tape: Tape, array: Any, *given: Any) -> Any:
@@ -365,3 +367,5 @@ class Items:
 
     def __delitem__(self, key: Any) -> None:
         del self._ready(key, ABSENT)[key]
+        if isinstance(self.owner, dict) and (tape := active()):
+            tape.removed(Item(self.owner, key))

@@ -235,6 +235,21 @@ def _suppressing(*kinds: type[BaseException]) -> Iterator[None]:
         handling()
 
 
+class Managed:
+    """A context manager whose methods are called as any others are."""
+
+    def __init__(self, manager: Any) -> None:
+        if not hasattr(type(manager), "__exit__"):
+            raise TypeError(f"a {manager.__class__.__name__} is no context manager")
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return callee(self.manager.__enter__)()
+
+    def __exit__(self, *error: Any) -> Any:
+        return callee(self.manager.__exit__)(*error)
+
+
 def handling() -> None:
     """Start an `except` block, unless the error is the tracer's own."""
     if active() and isinstance(sys.exception(), (Again, TraceError)):
@@ -326,6 +341,6 @@ HOOKS = SimpleNamespace(
     handling=handling, branch=branch, loop=loop, repeat=repeat, mapped=mapped, clause=clause,
     Filter=Filter, Yield=Yield, listed=listed, own=own, assigning=assigning, shown=shown,
     searching=lambda function: prelude.first if function is next else function,
-    generated=generated, assign=assign,
+    Managed=Managed, generated=generated, assign=assign,
     returned=returned, spread=lambda items: access.see(fresh(callee(list)(items))),
 )  # fmt: skip

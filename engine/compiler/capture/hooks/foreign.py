@@ -26,6 +26,7 @@ from engine.compiler.capture.hooks.access import (
 )
 from engine.compiler.capture.hooks.draws import GENERATORS
 from engine.compiler.capture.hooks.substitutes import checked_math
+from engine.compiler.capture.rewriting.functions import is_rewritten
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
@@ -35,7 +36,7 @@ from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
 from engine.compiler.capture.tape.tape import Tape
 from engine.value import Value
-from engine.watching.likeness import ABSENT, alike
+from engine.watching.likeness import ABSENT, alike, stored
 from engine.watching.watched import watched
 
 _OPAQUE = (
@@ -198,13 +199,16 @@ def _places(x: Any, depth: int) -> Iterator[Place]:
     """Yield the places that code which is given `x` could well change."""
     kind = type(x)
     if (kind in SIMPLE and kind not in (tuple, FunctionType)) or issubclass(
-        kind, (*STAND_INS, Value, type)
+        kind, (*STAND_INS, Value, type, ModuleType)
     ):
         return
     found: list[Place] = []
     if kind is FunctionType:
-        if is_users(x) and "_gw" not in x.__code__.co_freevars:
+        if is_users(x) and not is_rewritten(x):
             found = list(map(Variable, x.__closure__ or ()))
+            found += [Item(x.__globals__, k) for k in x.__code__.co_names if k in x.__globals__]
+        elif depth:
+            yield from _places(stored(x, "__wrapped__"), depth)
     elif issubclass(kind, (list, set, deque)):
         found = [Contents(x)]
     elif issubclass(kind, dict):
@@ -219,9 +223,17 @@ def _places(x: Any, depth: int) -> Iterator[Place]:
             yield from _places(inner, depth - 1)
 
 
+def _leads_to_users(x: Any) -> bool:
+    """Say whether this is or wraps a function of the user's that is not rewritten."""
+    for inner in (x, stored(x, "__wrapped__"), stored(x, "func")):
+        if type(inner) is FunctionType and is_users(inner) and not is_rewritten(inner):
+            return True
+    return False
+
+
 def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
     """Call a function, and then tell the tape what it has changed of all that it was given."""
-    given = [
+    given = all_given = [
         x
         for x in (owner, function, *args, *kwargs.values())
         if type(x) not in SIMPLE or type(x) in (tuple, FunctionType)
@@ -236,11 +248,9 @@ def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> A
     ]
     given = [x for x in given if not tape.is_fresh(x) or type(x) in (tuple, FunctionType)]
     is_sourceless = type(function) is FunctionType and is_users(function)
-    depth = (
-        3
-        if is_sourceless and tape.region is not tape.root
-        else int(is_sourceless or "setattr" in _name(function))
-    )
+    depth = int(is_sourceless or "setattr" in _name(function))
+    depth = 3 if tape.region is not tape.root and any(map(_leads_to_users, all_given)) else depth
+    given = all_given if depth == 3 else given  # what is new may hold what is older
     before = [(place, place.get()) for x in given for place in _places(x, depth)]
     keys = [
         (x, {*(x if isinstance(x, dict) else vars(x))})
@@ -269,6 +279,9 @@ def _watched(tape: Tape, function: Any, owner: Any, args: Any, kwargs: Any) -> A
         for place, old in before:
             if not is_same(old, place.get()):
                 tape.touch(place, old)
+                tape.sightings[id(place.owner)] += bool(depth)  # it may have read it too
+                if type(place) is Item and place.get() is ABSENT:
+                    tape.removed(place)
         for thing, read, old in readings:
             if not alike(old, read()):
                 tape.changing(thing, is_watched=True)

@@ -148,6 +148,11 @@ class Statements(Expressions):
 
     visit_With = visit_Match = visit_TryStar = _plain
 
+    def visit_withitem(self, node: ast.withitem) -> ast.withitem:
+        self.generic_visit(node)
+        node.context_expr = hook("Managed", node.context_expr)
+        return node
+
     def visit_match_case(self, node: ast.match_case) -> Any:
         node.pattern = _BoolsByValue().visit(node.pattern)
         return self._plain(node)

@@ -160,7 +160,11 @@ def describe(x: Any, rows: bool = False) -> Pattern:
     if kind is list and items and (rows or len(items) >= SHORT):
         try:
             kinds = set(map(type, items))
-            few = [items[0]] if len(kinds) == 1 and kinds <= {float, int, bool} else items
+            few = (
+                [min(items), max(items)]
+                if len(kinds) == 1 and kinds <= {float, int, bool}
+                else items
+            )
             return Row(len(items), reduce(join, [describe(item, True) for item in few]))
         except Misfit:
             pass

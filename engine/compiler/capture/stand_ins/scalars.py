@@ -20,6 +20,7 @@ from engine.compiler.capture.tape.kinds import (
     FROM_DATA,
     NO_CAUSES,
     PYTHON,
+    TINY,
     Causes,
     Kind,
     promoted,
@@ -99,7 +100,8 @@ def kind_of(x: Any) -> Kind:
     if not isinstance(x, _NUMBERS):
         raise TypeError(f"expected a real number or a Value, not a {type(x).__name__}")
     small = isinstance(x, int) and abs(x) < 2**63
-    return PYTHON[bool if type(x) is bool else int if small else float]._replace(known=True)
+    kind = PYTHON[bool if type(x) is bool else int if small else float]
+    return kind._replace(known=TINY if small and x in range(128) else 1)
 
 
 def causes_of(*things: Any) -> Causes:

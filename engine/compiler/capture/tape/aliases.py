@@ -28,7 +28,7 @@ class Aliases:
         self.written: dict[int, int] = {}
         self._log: list[tuple[int, dict[int, Any], int, Any]] = []
         self._things: dict[int, Any] = {}  # that have been stale
-        self._time = 0
+        self._time, self.last_write = 0, -1
 
     def _set(self, table: dict[int, Any], thing: Any, entry: Any) -> None:
         self._log.append((self._time, table, id(thing), table.get(id(thing))))
@@ -143,7 +143,7 @@ class Aliases:
         for other in others:
             self._set(self.stale, other, True)
             self._things[id(other)] = other
-        self.written[id(thing)] = self._time
+        self.written[id(thing)] = self.last_write = self._time
         return others
 
     def spoiled(self, mark: int) -> list[Any]:

@@ -26,13 +26,16 @@ class Level:
 OUTSIDE = frozenset({Level()})  # of the Values that `backward()` may reach after the call
 
 
+TINY = 2  # a constant that any integer holds too
+
+
 class Kind(NamedTuple):
     """A type of number."""
 
     dtype: DType
     weak: bool = False  # it follows float32: a Python number, or a Value that is no weight
     levels: frozenset[Level] = frozenset()
-    known: bool = False  # a constant such as 0.0, which any width holds well enough
+    known: int = 0  # 1 for a constant, which any float holds well enough, or TINY
 
     @property
     def is_value(self) -> bool:
@@ -75,4 +78,7 @@ def joined(old: Kind, new: Kind) -> Kind:
     kind = promoted([old, new])._replace(levels=old.open_levels | new.open_levels)
     if kind.dtype == F32 and any(k.dtype != F32 and not k.known for k in (old, new)):
         return Kind(F64, True, kind.levels)
-    return kind._replace(known=old.known and new.known)
+    is_narrow = kind.dtype.kind in "iu" and kind.dtype != INT
+    if is_narrow and any(k.weak and k.dtype == INT and k.known < TINY for k in (old, new)):
+        return PYTHON[int]
+    return kind._replace(known=min(old.known, new.known))

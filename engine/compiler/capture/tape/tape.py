@@ -21,6 +21,7 @@ from engine.compiler.capture.tape.regions import Again, Lessons, Plan, Region
 from engine.compiler.ir.builder import Builder
 from engine.compiler.ir.form import Atom, Buffer, Check, Literal, Statement, Var
 from engine.tracing import TraceError
+from engine.watching.likeness import ABSENT
 
 T = TypeVar("T")
 LIMIT = 2_000_000  # statements. LLVM takes about a minute for so many.
@@ -244,9 +245,17 @@ class Tape(tracing.Recorder):
         causes = self.causes(birth) if is_watched or self.is_local(thing) else FROM_DATA
         if causes:
             problem = f"changes a {type(thing).__name__}, which compiled code would not do again."
-            self.refuse(f"{problem} Use lists, dicts, arrays and attributes.", causes)
+            self.refuse(
+                f"{problem} Assign to items, array elements and attributes instead.", causes
+            )
         for region in self.region.stack()[birth.depth + 1 :]:
             region.is_final = True
+
+    def removed(self, place: Place) -> None:
+        """Note that a dict has lost a key. Undoing that would put the key last."""
+        entries = (region.before.get(place.name) for region in self.region.stack()[1:])
+        if any(entry and entry[1] is not ABSENT for entry in entries):
+            self.changing(place.owner, is_watched=True)
 
     def consult(self, place: Place) -> None:
         """Note that a place is read, in case it still holds what it did before the call."""

@@ -1,5 +1,6 @@
 """What an iterator, a generator or a library changes is neither lost nor done twice."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -292,6 +293,59 @@ def changes_what_was_copied(p):
     return column.sum() + row.sum() + rounded.sum()
 
 
+class Tally:
+    def __init__(self):
+        self.n = 0
+
+    def __enter__(self):
+        self.n += 1
+
+    def __exit__(self, *error):
+        pass
+
+
+@contextlib.contextmanager
+def counting(tally):
+    tally.n += 1
+    yield
+
+
+CALLS = [0]
+
+
+def integrand(x):
+    CALLS[0] += 1
+    return x
+
+
+@case
+def counts_in_context_managers(p):
+    tally, total = Tally(), 0
+    for x in X[:20]:
+        with tally, counting(tally):
+            total += tally.n * p[0] * x
+    return total
+
+
+@case
+def counts_in_a_librarys_callback(p):
+    CALLS[0] = 0
+    for _ in range(20):
+        integrate.quad(integrand, 0, 1)
+    return CALLS[0] * p[0]
+
+
+@case
+def moves_a_dicts_keys(p):
+    d = dict(a=1.0, b=2.0, c=3.0)
+    s = 0
+    for i in range(20):
+        k = next(iter(d))
+        s += d[k] * p[0] * i
+        d[k] = d.pop(k)
+    return s
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 def test_a_program_has_its_plain_value(f):
     assert jit(f)(POINTS[0]) == pytest.approx(f(POINTS[0]), rel=1e-10)
@@ -307,3 +361,20 @@ def test_a_list_of_traced_length_that_grows_under_its_loop_is_refused():
 
     with pytest.raises(TraceError, match="changes the length"):
         jit(f)(X)
+
+
+def test_an_iterator_that_would_act_after_a_traced_break_is_refused():
+    def f(limit):
+        tally = Tally()
+
+        def counted(x):
+            tally.n += 1
+            return x
+
+        for x in itertools.chain(map(counted, X[:20])):
+            if x > limit:
+                break
+        return tally.n
+
+    with pytest.raises(TraceError, match="its iterator changes something"):
+        jit(f)(0.5)

@@ -137,3 +137,19 @@ def test_polynomials_and_integrals_of_libraries_stay_whole_arrays():
     p, t, fast = np.array([0.5, -1, 2]), np.linspace(0, 1, 2000), jit(f)
     assert fast(p, t) == pytest.approx(f(p, t))
     assert len(fast.explain(form=True).splitlines()) < len(t)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_a_python_integer_beside_narrow_ones_keeps_its_value(dtype):
+    def f(xs):
+        least, found, kept, wrapping = 10**12, -1, [0, 10**12], 0
+        for x in xs:
+            least = min(least, x) if x > 10 else least
+            found = x if x > 250 else found
+            kept.append(x)
+            wrapping += x
+        return least, found, kept[1], wrapping
+
+    xs = np.linspace(240, 250, 20).astype(dtype)
+    with np.errstate(over="ignore"):
+        assert jit(f)(xs) == f(xs)
