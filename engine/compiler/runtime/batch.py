@@ -103,8 +103,8 @@ class Plan:
         """Return the function that serves `count` rows."""
         if self.is_exact or count <= 1:
             fewest = most = max(count, 1)
-        elif count > self.tile and not self.rows.has_means:
-            fewest, most = self.tile + 1, MOST_ROWS
+        elif count > tuning.TILE and not self.rows.has_means:
+            fewest, most = tuning.TILE + 1, MOST_ROWS
         else:
             # Threads divide the most rows between them, so that should be near the usual count.
             fewest, most = 1, next((size for size in self.sizes if size >= count), 0)
@@ -151,7 +151,8 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
                 mean,
             )
 
-    batch = Batch(lambda: each_row(builder, count, plan.tile), enter, leave, count)
+    tile = plan.tile if most > tuning.TILE else most
+    batch = Batch(lambda: each_row(builder, count, tile), enter, leave, count)
     names = RowWriter(plan.rows, builder, batch)
     for output, total in zip(outputs, totals, strict=False):
         divide(builder, output, total, count)

@@ -83,7 +83,9 @@ def _prepare(loop: Loop, outermost: bool, sizes: dict[Statement, int]) -> Block:
         return [*ahead, loop]
     if shared.carried:
         return ahead + _peel(loop, found, shared.carried)
-    sizes[loop] = tile_size(loop, found, shared, outermost)
+    body = Body(_with_staged_factors(loop), found.written.keys())
+    if any(_moves(it, body) for it in body.steps):  # or else tiles would only make fewer pieces
+        sizes[loop] = tile_size(loop, found, shared, outermost)
     return [*ahead, loop]
 
 
