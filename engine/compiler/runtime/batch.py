@@ -93,6 +93,8 @@ class Plan:
         )
         self.result = _averaged(traced.result) if mean else traced.result
         self.tile = tile_size(self.rows)
+        # A tape for any number of rows would grow, and could not be laid out for products.
+        self.is_bounded = self.rows.has_means or bool(traced.seeded)
         self.sizes: list[int] = []  # the most rows of each function for few of them
         takes_values = any(slot.is_value for slot in traced.slots[: traced.key.rows])
         self.is_exact = bool(traced.seeded) and (
@@ -103,7 +105,7 @@ class Plan:
         """Return the function that serves `count` rows."""
         if self.is_exact or count <= 1:
             fewest = most = max(count, 1)
-        elif count > tuning.TILE and not self.rows.has_means:
+        elif count > tuning.TILE and not self.is_bounded:
             fewest, most = tuning.TILE + 1, MOST_ROWS
         else:
             # Threads divide the most rows between them, so that should be near the usual count.
@@ -151,7 +153,7 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
                 mean,
             )
 
-    tile = plan.tile if most > tuning.TILE else most
+    tile = plan.tile if most == MOST_ROWS else most
     batch = Batch(lambda: each_row(builder, count, tile), enter, leave, count)
     names = RowWriter(plan.rows, builder, batch)
     for output, total in zip(outputs, totals, strict=False):
