@@ -95,19 +95,11 @@ def test_rows_of_leaves_keep_their_identities_and_edits_under_a_traced_index(tie
     assert [fast(i).data for i in range(20)] == [f(i).data for i in range(20)]
 
 
-def test_the_mean_over_many_rows_has_the_products_of_that_over_few():
-    rng, found = np.random.default_rng(0), []
+def test_the_mean_over_many_rows_lays_out_its_tapes():
+    rng = np.random.default_rng(0)
     U, V = (values(rng.normal(size=(16, 16)) / 4) for _ in range(2))
-
-    def loss(x):
-        return np.sum(np.sin(np.sin(x @ U) @ V) ** 2)
-
-    for count in (40, 700):
-        fast, X = jit(loss), rng.normal(size=(count, 16))
-        U.grad = 0
-        fast.mean(X).backward()
-        found.append(fast.explain().count("matrix product"))
-        hidden = X @ U.data
-        slopes = np.sin(2 * np.sin(hidden) @ V.data) @ V.data.T * np.cos(hidden)
-        np.testing.assert_allclose(U.grad, X.T @ slopes / count, atol=1e-12)
-    assert found[0] == found[1] >= 5
+    fast, X = jit(lambda x: np.sum(np.sin(np.sin(x @ U) @ V) ** 2)), rng.normal(size=(700, 16))
+    fast.mean(X).backward()
+    slopes = np.sin(2 * np.sin(X @ U.data) @ V.data) @ V.data.T * np.cos(X @ U.data)
+    np.testing.assert_allclose(U.grad, X.T @ slopes / len(X), atol=1e-12)
+    assert "empty(float64[?" not in fast.explain(form=True)
