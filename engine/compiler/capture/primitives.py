@@ -39,11 +39,11 @@ class _Rule:
                 if cell:
                     tape.builder.store(cell, (), atom_of(tape.each(lambda x: x, x), kind.dtype))
 
-        region, sites = Region(tape.region, fence=True), tape.draws.count()  # type: ignore[attr-defined]
+        region, sites = Region(tape.region, fence=True), tape.draws.count  # type: ignore[attr-defined]
         try:
             with tape.inside(region):
                 tape.attempt(body)
-                if tape.draws.count() != sites or region.changes():  # type: ignore[attr-defined]
+                if tape.draws.count != sites or region.changes():  # type: ignore[attr-defined]
                     raise tracing.refusal(
                         f"uses {op.name!r}, whose rule draws numbers or changes state."
                     )

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from engine import ops, tracing
 from engine.compiler.capture.derivatives import linearize
-from engine.compiler.capture.hooks import calls
+from engine.compiler.capture.hooks import calls, prelude
 from engine.compiler.capture.hooks.access import holds_stand_ins, see, writable
 from engine.compiler.capture.hooks.draws import Draws
 from engine.compiler.capture.primitives import Primitives
@@ -111,8 +111,19 @@ class Tracer(Tape):
             return np.vectorize(op.forward, otypes=[float])(
                 *(np.asarray(x, float) for x in inputs)
             )[()]
-        is_ours = BUILT_IN.get(op.name) is op
-        return self.each(partial(operate if is_ours else self.primitives.apply, op), *inputs)
+        if BUILT_IN.get(op.name) is op:
+            return self.each(partial(operate, op), *inputs)
+        one, site = partial(self.primitives.apply, op), ("primitive", op.name)
+        if all(is_number(type(x)) for x in inputs):
+            return self.each(one, *inputs)
+        if site in self.lessons.concrete:
+            arrays = np.broadcast_arrays(*map(self.array, inputs))
+            return self.call(prelude.vectorized, one, arrays, None)
+        mark, draws = self.aliases.mark(), self.draws.count
+        found = self.each(one, *inputs)  # which traces it once, for all the elements
+        if self.draws.count != draws or self.aliases.last_write >= mark:
+            self.refuse("uses a primitive that draws numbers or changes state.", frozenset({site}))
+        return found
 
     def number(self, x: Any) -> Any:
         if is_number(type(x)):

@@ -42,7 +42,7 @@ def test_a_forward_may_be_plain_python(forward):
 
 def test_a_forward_that_cannot_be_compiled_is_refused():
     with pytest.raises(TraceError, match=r"test_primitives\.py:\d+ "):
-        jit(primitive("opaque", lambda x: {1.0: 2.0}.get(x, 1.0), lambda g, out, x: g))(1.0)
+        jit(primitive("opaque", lambda x: len({x, 1.0}), lambda g, out, x: g))(1.0)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,8 @@ def test_a_rule_may_be_plain_python(rule):
 
 @pytest.mark.parametrize(
     "rule",
-    [lambda g, out, x: g * np.random.rand(), lambda g, out, x: g * {1.0: 2.0}.get(x, 1.0)],
-    ids=["random", "lookup"],
+    [lambda g, out, x: g * np.random.rand(), lambda g, out, x: g * len({x, 1.0})],
+    ids=["random", "set"],
 )
 def test_a_rule_that_cannot_be_compiled_is_refused(rule):
     with pytest.raises(TraceError, match=r"test_primitives\.py:\d+ "):
@@ -77,3 +77,10 @@ def test_a_jacobian_applies_a_rule_that_clips_as_the_plain_one_does():
     clipped = primitive("clipped", lambda x: x, lambda g, out, x: engine.minimum(g, 1.0))
     slopes = engine.jacobian(lambda x: np.array([5 * clipped(0.1 * x), x]))
     assert jit(slopes)(2.0).tolist() == slopes(2.0).tolist() == [0.1, 1]
+
+
+def test_a_forward_that_draws_does_so_for_each_element():
+    rng, x = np.random.default_rng(0), np.full((20, 20), 0.3)
+    coin = primitive("coin", lambda p: float(rng.random() < p), lambda g, out, p: g)
+    assert jit(lambda x: coin(x))(x).mean() == pytest.approx(0.3, abs=0.1)
+    assert (jit(grad(lambda x: 2 * coin(x).sum()))(x) == 2).all()

@@ -410,10 +410,12 @@ class Draws:
         self.keyed: dict[Any, _Keyed] = {}
         self.drawn: dict[Any, _Drawn] = {}
         self.tables: list[_Drawn] = []
+        self.count = 0  # of the calls that have been traced
 
     def draw(self, method: Any, is_plain: bool, /, *args: Any, **kwargs: Any) -> Any:
         """Call a generator's method. `is_plain` says that no argument is traced."""
         tape, generator, name = self.tape, method.__self__, method.__name__
+        self.count += 1
         rule = (_PYTHON if isinstance(generator, random.Random) else _NUMPY).get(name)
         shared = generator is random.random.__self__ or generator is np.random.rand.__self__  # type: ignore[attr-defined]
         if shared or tape.is_outside(generator):
@@ -453,7 +455,3 @@ class Draws:
                 f"calls the generator's `{method.__name__}` {advice}", causes or FROM_DATA
             )
         return as_python(out)
-
-    def count(self) -> int:
-        """Count the places in the code that have drawn so far."""
-        return sum(base.sites for base in self.keyed.values())
