@@ -16,7 +16,6 @@ from engine import ops
 from engine.compiler import tuning
 from engine.compiler.ir import integers
 from engine.compiler.ir.form import (
-    OPEN,
     Atom,
     Block,
     Branch,
@@ -103,7 +102,6 @@ class _Search:
         self.loaded_in: dict[Atom, int] = {}  # how many loops were open
         self.loops: list[Loop] = []
         self.writes: dict[Loop, set[Buffer]] = {}
-        self.growing: set[Buffer] = set()
 
     def block(self, block: Block) -> None:
         varies = self.varies
@@ -119,7 +117,6 @@ class _Search:
                 self.when[it.out], self.loaded_in[it.out] = self.clock, len(self.loops)
             elif isinstance(it, New):
                 varies[it.buffer] = (1 << len(self.lengths)) - 1
-                self.growing.update([it.buffer] * (OPEN in it.buffer.shape))
             elif isinstance(it, Loop):
                 self._loop(it)
             elif isinstance(it, Branch):
@@ -172,7 +169,7 @@ class _Search:
         if not isinstance(term, Let) or term.op is not ops.MUL or store.value.dtype.kind != "f":
             return
         a, b = sorted(term.inputs, key=lambda x: self._size(self.varies.get(x, 0)))
-        if not isinstance(a, Var) or not isinstance(b, Var) or store.buffer in self.growing:
+        if not isinstance(a, Var) or not isinstance(b, Var):
             return
         left, right, out = (
             self.varies.get(a, 0),

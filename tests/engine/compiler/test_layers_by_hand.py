@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from engine import Leaves, Value, dot, floats, jit, values
+from engine import Leaves, Value, dot, floats, grad, jit, values
 
 INPUTS, OUTPUTS = 24, 16
 
@@ -103,3 +103,37 @@ def test_the_mean_over_many_rows_lays_out_its_tapes():
     slopes = np.sin(2 * np.sin(X @ U.data) @ V.data) @ V.data.T * np.cos(X @ U.data)
     np.testing.assert_allclose(U.grad, X.T @ slopes / len(X), atol=1e-12)
     assert "empty(float64[?" not in fast.explain(form=True)
+
+
+def until(W, X, n):
+    while n > 0:
+        X, n = np.tanh(X @ W), n - 1
+    return np.sum(X * X)
+
+
+def counted(W, X, n):
+    for _ in range(int(n)):
+        X = np.tanh(X @ W)
+    return np.sum(X * X)
+
+
+def independent(W, X, n):
+    return sum(np.sum(np.tanh(np.tanh((X + k) @ W) @ W)) for k in range(int(n)))
+
+
+def listed(W, X, n):
+    layers = []
+    while len(layers) < n:
+        layers.append((X + len(layers)) @ W)
+    return sum(np.sum(np.sin(layer)) for layer in layers)
+
+
+@pytest.mark.parametrize("rows", [(), (3,), (300,)])
+@pytest.mark.parametrize("f", [until, counted, independent, listed])
+def test_products_fill_tapes_that_grow(fenced, f, rows):
+    rng = np.random.default_rng(0)
+    W, X, v = (rng.normal(size=(*shape, 50)) / 8 for shape in ((50,), rows, (50,)))
+    fast = jit(grad(f))
+    for n in (0.0, 1.0, 70.0, 5.0):
+        change = (f(W + 1e-7 * v, X, n) - f(W - 1e-7 * v, X, n)) / 2e-7
+        assert np.sum(fast(W, X, n) * v) == pytest.approx(change, rel=1e-4, abs=1e-6)
