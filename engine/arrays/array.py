@@ -118,7 +118,7 @@ def _read(nodes: NDArray[Any], slot: str) -> NDArray[np.float64]:
 
 def anywhere(test: Callable[[Any], object], x: Any) -> bool:
     """Say whether `test` holds for `x`, or for anything but a number in its lists and tuples."""
-    if type(x) in (list, tuple):
+    if issubclass(type(x), (list, tuple)):
         plain = set(map(type, x)) <= {float, int}
         return not plain and any(anywhere(test, item) for item in x)
     return bool(test(x))
@@ -259,5 +259,7 @@ def floats(x: Any) -> Any:
     if tracer and (is_traced(x) or holds_values(x)):
         return _doubles(tracer.number(tracer.array(x)))
     array = np.asarray(x)
+    if tracer and array.dtype == object:  # as from a Series of Values
+        return _doubles(tracer.number(tracer.array(array)))
     numbers = array.astype(float) if array.dtype.kind in "biuf" else _read(array, "_data")
     return numbers if numbers.ndim else numbers.item()

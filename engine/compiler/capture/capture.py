@@ -132,6 +132,7 @@ class _Run:
         made.constants = externals.constants | {x.table.buffer: x.finish() for x in draws.tables}
         made.commit, made.state = state.committer(), state.pairs
         made.overwritten, made.only_notes = state.arrays(), state.only_notes()
+        made.viewed = [store for store in made.stores if tape.is_outside(store.data)]
         made.row = draws.row if draws.keyed else None
         generators, read = list(draws.keyed), state.reader()
         captured = [x for _, x in externals.results.values()]

@@ -114,6 +114,11 @@ class Descent:
                 "Leave the assignment out, or write a training loop of your own."
             )
         update, used = self.update, traced.trace.used
+        if any(store in update.kept for store in traced.trace.viewed):
+            raise tracing.refusal(
+                "trains a loss that reads a weight's .data from a variable, which would go stale "
+                "after one step. Read W.data inside the loss, or keep W.data.copy()."
+            )
         trained = (used[s] & update.masks.get(s, True) for s in update.kept if s in used)
         if not returned[0].is_value or not any(mask.any() for mask in trained):
             raise ValueError("the loss depends on none of the optimizer's parameters")

@@ -5,6 +5,7 @@ import linecache
 import numpy as np
 import pytest
 
+import nn
 from engine import TraceError, floats, jit
 
 PRELUDE = """
@@ -148,3 +149,24 @@ def test_a_flag_that_is_switched_back_and_forth_makes_two_traces():
     for namespace["flag"] in [True, False] * 3:
         assert fast(2.0) == namespace["f"](2.0)
     assert fast.trace_count == 2
+
+
+def test_the_numbers_of_a_models_parameters_are_read_at_each_call():
+    model = nn.Linear(2, 1, seed=0)
+    f = jit(lambda x: x * floats(model.parameters()).sum())
+    f(1.0)
+    model.parameters().data = [1, 2, 3]
+    assert f(1.0) == 6
+
+
+def test_fit_refuses_a_kept_view_of_the_weights_that_it_moves():
+    model, X = nn.Linear(2, 1, seed=0), np.eye(2)
+    start = model.weight.data
+
+    def loss(output, y):
+        return nn.mse(output, y) + ((model.weight - start) ** 2).sum()
+
+    with pytest.raises(TraceError, match=r"W\.data\.copy\(\)"):
+        nn.fit(model, X, X[0], loss, progress=False)
+    start = start.copy()
+    assert len(nn.fit(model, X, X[0], loss, epochs=2, progress=False).loss) == 2

@@ -20,7 +20,7 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.capture.guards.effects import excused
-from engine.compiler.capture.hooks.access import holds_stand_ins
+from engine.compiler.capture.hooks.access import holds_stand_ins, item
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import result
 from engine.compiler.capture.stand_ins.memory import Storage, index_of
@@ -112,6 +112,8 @@ def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any =
     else:
         picks = _weighted(base, p, size)
         _demand(base, abs(np.sum(p) - 1) < 1e-3, "probabilities do not sum to 1")
+    if size is None and np.ndim(a) == 1 and not holds_stand_ins(a):  # they may be strings
+        return item(np.asarray(a), picks)
     return picks if np.ndim(a) == 0 else tape.array(a)[picks]
 
 

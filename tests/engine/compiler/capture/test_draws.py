@@ -25,6 +25,7 @@ CHOICES = {
     "randint": (lambda: random.randint(0, 2), [1, 1, 1]),
     "integers": (lambda: RNG.integers(3), [1, 1, 1]),
     "choices": (lambda: random.choices(range(3), [1, 0, 3])[0], [1, 0, 3]),
+    "strings": (lambda: ["a", "b", "c"].index(RNG.choice(["c", "a"])), [1, 0, 1]),
     "choice": (lambda: RNG.choice(3, p=[0.2, 0.5, 0.3]), [2, 5, 3]),
 }
 
