@@ -143,10 +143,13 @@ class InLanes:
     def _chain(self, block: Block) -> float:
         """Count the cycles along the longest chain of statements that need each other."""
         ready: dict[object, float] = {}
-        loops = 0.0
+        loops = slow = 0.0
         for s in block:
             start = max((ready.get(x, 0) for x in (*s.uses(), *s.reads())), default=0)
             if isinstance(s, Let) and s.out in self.varying:
+                if work(s) >= tuning.SLOW_OP:  # two such fill the processor's window
+                    start = max(start, slow)
+                    slow = start + 1.5 * work(s)
                 ready[s.out] = start + 3 * work(s)
             elif isinstance(s, Load):
                 ready[s.out] = start
