@@ -134,16 +134,16 @@ def with_numbers(error: Exception) -> tuple[list[Traced], Callable[..., BaseExce
         for k in MARK.findall(text)
     ]
     numbers = [tape.formatted[k] for k in marks] + [
-        (x, "") for x in (*error.args, *vars(error).values())
+        (x, str) for x in (*error.args, *vars(error).values())
     ]
-    numbers = [(x, spec) for x, spec in numbers if type(x) is Traced and x.region.home().open]
+    numbers = [(x, show) for x, show in numbers if type(x) is Traced and x.region.home().open]
     place = {id(x): k for k, (x, _) in enumerate(numbers)}
     formatted = {k: (place.get(id(tape.formatted[k][0])), tape.formatted[k][1]) for k in marks}
 
     def raised(*shown: Any) -> BaseException:
         def digits(mark: re.Match[str]) -> str:
-            k, spec = formatted[int(mark[1])]
-            return "..." if k is None else format(shown[k], spec)
+            k, show = formatted[int(mark[1])]
+            return "..." if k is None else show(shown[k])
 
         def real(x: Any) -> Any:
             if id(x) in place:

@@ -144,7 +144,7 @@ _LIST_METHODS: dict[str, Function] = {
     ),
     "index": lambda items, x, *ends: (
         current().call(list_methods.index, items, x)
-        if not ends and type(x) in access.SIMPLE and holds_stand_ins((x, items))
+        if not ends and type(x) in (*access.SIMPLE, Label) and holds_stand_ins((x, items))
         else items.index(x, *ends)
     ),
 }

@@ -81,10 +81,13 @@ class Label:
     def __ne__(self, other: object) -> Any:
         return (self == other) == 0
 
+    def __format__(self, spec: str) -> str:
+        return current().placeholder(self.code, lambda code: format(self.options[code], spec))
+
     def __getitem__(self, key: Any) -> Any:
         return self.mapped(lambda option: option[key])
 
-    __hash__ = __len__ = __iter__ = __contains__ = __bool__ = __str__ = __format__ = refuse
+    __hash__ = __len__ = __iter__ = __contains__ = __bool__ = __str__ = refuse
     __add__ = __radd__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
     __int__ = __float__ = __repr__ = __index__ = __call__ = __neg__ = __setitem__ = refuse
     __sub__ = __rsub__ = __rmul__ = __truediv__ = __matmul__ = __and__ = __or__ = refuse

@@ -310,11 +310,8 @@ class Operators(Arithmetic):
         self._refuse(_LOOKS_UP)
 
     def __format__(self, spec: str) -> str:
-        """Return a mark in place of the digits, which an error's message fills in later."""
-        if (tape := active()) is None:
-            return "<traced>"
-        tape.formatted.append((self, spec))
-        return f"<traced #{len(tape.formatted) - 1}>"
+        tape = active()
+        return tape.placeholder(self, lambda x: format(x, spec)) if tape else "<traced>"
 
     def __repr__(self) -> str:
         return format(self)

@@ -100,7 +100,7 @@ class Tape(tracing.Recorder):
             tuple[Any, ...], tuple[Any, Causes]
         ] = {}  # lists that hold one item twice
         self.handlers: list[tuple[Callable[[], Any], str]] = []  # what each `try` catches
-        self.formatted: list[tuple[Any, str]] = []  # the numbers that were put into text
+        self.formatted: list[tuple[Any, Callable[[Any], str]]] = []  # the numbers put into text
         self.sightings: Counter[int] = Counter()  # of each list from outside, other than to append
         self.notes: dict[Hashable, str] = {}
         self._unsettled = ""  # the line of a store out of a derivative, which asked to begin again
@@ -322,6 +322,11 @@ class Tape(tracing.Recorder):
             self.lessons.concrete.update(dict.fromkeys(new, reason))
             self.restart(self.root)
         raise tracing.refusal(problem)
+
+    def placeholder(self, x: Any, show: Callable[[Any], str]) -> str:
+        """Return a mark in place of `show(x)`, which an error's message fills in later."""
+        self.formatted.append((x, show))
+        return f"<traced #{len(self.formatted) - 1}>"
 
     def catcher(self, kind: type[BaseException]) -> str | None:
         """Return the line of a `try` around this point that would catch such an error."""

@@ -153,3 +153,13 @@ def test_a_python_integer_beside_narrow_ones_keeps_its_value(dtype):
     xs = np.linspace(240, 250, 20).astype(dtype)
     with np.errstate(over="ignore"):
         assert jit(f)(xs) == f(xs)
+
+
+def test_an_error_shows_the_string_that_a_branch_picked():
+    def f(x):
+        mode = "hot" if x > 1 else "cold" if x > 0 else "broken"
+        return ["cold", "hot"].index(mode)
+
+    assert [jit(f)(x) for x in (2.0, 0.5)] == [1, 0]
+    with pytest.raises(ValueError, match="broken is not in"):
+        jit(f)(-1.0)
