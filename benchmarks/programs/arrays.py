@@ -39,3 +39,10 @@ def process(p: Any, x: Any, y: Any) -> Any:
     L = np.linalg.cholesky(K)
     white = solve_triangular(L, y, lower=True)
     return 0.5 * white @ white + np.sum(np.log(np.diag(L)))
+
+
+def solved(p: Any, x: Any, y: Any) -> Any:
+    """That process again, as its textbook formula has it."""
+    height, length, noise = np.exp(p)
+    K = height * np.exp(-0.5 * ((x[:, None] - x) / length) ** 2) + noise * np.eye(len(x))
+    return 0.5 * (y @ np.linalg.solve(K, y) + np.linalg.slogdet(K)[1])

@@ -43,6 +43,7 @@ def program(folders: Any, name: str, scale: float = 1) -> dict[str, Any]:
         "tracking": lambda: (rng.normal(0, 0.3, 6), walk(times(1000), 2)),
         "process": lambda: ([0.1, -0.5, -2.0], rng.uniform(0, 9, 300), rng.normal(size=300)),
     }
+    makers["solved"] = makers["process"]
     settings = {
         "oscillator": {"steps": times(200_000)},
         "heat": {"steps": times(200)},

@@ -180,3 +180,9 @@ def process(p: Any, x: Any, y: Any) -> Any:
     L = jnp.linalg.cholesky(K)
     white = solve_triangular(L, y, lower=True)
     return 0.5 * white @ white + jnp.sum(jnp.log(jnp.diag(L)))
+
+
+def solved(p: Any, x: Any, y: Any) -> Any:
+    height, length, noise = jnp.exp(p)
+    K = height * jnp.exp(-0.5 * ((x[:, None] - x) / length) ** 2) + noise * jnp.eye(len(x))
+    return 0.5 * (y @ jnp.linalg.solve(K, y) + jnp.linalg.slogdet(K)[1])
