@@ -102,9 +102,10 @@ def _permutation(base: Base, x: Any) -> Any:
 
 def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
     tape = base.tape  # type: ignore[attr-defined]
-    if not replace:
-        return _permutation(base, a)[:size] if p is None and type(size) is int else NotImplemented
     count = a if np.ndim(a) == 0 else len(a)
+    if not replace:
+        is_simple = p is None and type(size) is int and size <= count
+        return _permutation(base, a)[:size] if is_simple else NotImplemented
     if p is None:
         picks = _whole_numbers(base, 0, count, size)
     elif (p := tape.number(tape.array(p))).shape != (count,):
@@ -220,9 +221,11 @@ class _Call:
         ]
         try:
             self.first = self(_twin(method.__self__), *trials)
-            self.sample = np.asarray(self.first)
         except ValueError:
-            raise NotImplementedError from None
+            if not trials:
+                raise
+            self.first = None
+        self.sample = np.asarray(None if type(self.first) is tuple else self.first)
         is_flat = self.sample.dtype.kind in "biu"  # so that no gradient is lost
         has_values = any(x.dtype == object for x in self.traced.values())
         if self.sample.dtype.kind not in "biuf" or (has_values and not is_flat):

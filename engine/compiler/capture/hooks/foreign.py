@@ -159,6 +159,12 @@ def _call_numpy(
     tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwargs: Any
 ) -> Any:
     name, is_method = function.__name__, issubclass(type(owner), np.ndarray)
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
+        *args, kwargs["out"] = args
+    if (out := kwargs.get("out")) is not None:
+        given = [*[owner] * is_method, *args]
+        kwargs["out"] = writable(tape, out[0] if type(out) is tuple else out, *given)
+        is_traced = is_traced or holds_stand_ins(kwargs["out"])
     if is_method and name in _STORING_METHODS:
         return getattr(writable(tape, owner, *args[-1:] or [0]), name)(*args, **kwargs)
     if is_method:
@@ -170,10 +176,6 @@ def _call_numpy(
         return getattr(tape.array(owner) if lifts else owner, name)(*args, **kwargs)
     if name in _STORES and args:
         args = (writable(tape, args[0], *args[1:]), *args[1:])
-    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
-        *args, kwargs["out"] = args
-    if (out := kwargs.get("out")) is not None:
-        kwargs["out"] = writable(tape, out[0] if type(out) is tuple else out, *args)
     if not is_traced and not holds_stand_ins((args, kwargs), depth=8):
         return function(*args, **kwargs)
     args = [tape.call(list, x) if type(x) in (Cursor, TracedRange) else x for x in args]

@@ -62,6 +62,7 @@ class _Mutable(Operators):
     __itruediv__, __ipow__ = _in_place("truediv"), _in_place("pow")
     __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
     __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+    __ilshift__, __irshift__, __imatmul__ = map(_in_place, ("lshift", "rshift", "matmul"))
 
 
 class TracedArray(Methods, _Mutable):

@@ -109,6 +109,7 @@ def test_a_draw_that_would_drop_a_gradient_is_refused_by_name():
         lambda x: RNG.choice(3, p=[x, 1, 1]),
         lambda x: RNG.integers(int(x), 2),
         lambda x: RNG.poisson(-x),
+        lambda x: RNG.choice(3, 4, replace=False),
         lambda x: random.choices([1, 2], [x - 3, 0]),
     ],
 )

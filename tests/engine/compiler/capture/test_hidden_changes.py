@@ -346,6 +346,16 @@ def moves_a_dicts_keys(p):
     return s
 
 
+@case
+def gives_out_to_a_method(p):
+    a, b = X[:9].copy(), M[:3] * p[0]
+    same = b
+    for _ in range(10):
+        a.cumsum(out=a)
+        b @= M[3:6]
+    return a[-1] * p[0] + same.sum()
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 def test_a_program_has_its_plain_value(f):
     assert jit(f)(POINTS[0]) == pytest.approx(f(POINTS[0]), rel=1e-10)
