@@ -56,7 +56,12 @@ def sequence_of(x: Any) -> Sequence | None:
             lambda: count,
             lambda i: _item(list(x), i) if type(i) is Traced else next(islice(x, i, None)),
         )
-    if kind is str or (kind is np.ndarray and x.dtype.kind == "U"):
+    is_column = str(kind.__module__).startswith("pandas") and hasattr(kind, "tolist")
+    if (
+        kind in (str, dict, set, frozenset)
+        or is_column
+        or (kind is np.ndarray and x.dtype.kind == "U")
+    ):
         return sequence_of(list(x))
     plain = (list, tuple, np.ndarray)
     is_plain = issubclass(kind, plain) and any(kind.__iter__ is base.__iter__ for base in plain)

@@ -11,7 +11,7 @@ import numpy as np
 
 from engine.arrays.dispatch import apply_function, apply_ufunc, replacement
 from engine.arrays.distributions import distribution_method
-from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
+from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange, sequence_of
 from engine.compiler.capture.guards.insides import readers
 from engine.compiler.capture.guards.origins import REPORTERS, package_of
 from engine.compiler.capture.hooks.access import (
@@ -110,12 +110,15 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
         result = _watched(tape, function, owner, args, kwargs)
         if _reads_a_setting(function, args, kwargs, result):
             watched(function)(*args, **kwargs)
+        if _name(function).endswith("DataFrame.itertuples"):
+            return Cursor(sequence_of(fresh(list(result))))  # type: ignore[arg-type]
         return fresh(result)
     except (TypeError, AttributeError, ValueError, IndexError, NotImplementedError) as error:
         if tape.again:  # NumPy puts errors of its own in place of others
             raise tape.again from None
         is_opaque = is_traced and "." in _name(function) and not (is_ours or is_users(function))
-        if is_opaque and str(tape.refused).endswith((FLOAT, BRANCHES)):
+        is_solver = package_of(function) == "scipy"  # which is given a function, and no stand-in
+        if (is_opaque or is_solver) and any(x in str(tape.refused) for x in (FLOAT, BRANCHES)):
             tape.refuse(_OPAQUE.format(_name(function)), FROM_DATA)
         if tape.refused and tape.refused is not error:
             raise tape.refused from None

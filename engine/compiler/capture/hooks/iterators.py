@@ -139,9 +139,31 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return Cursor(Sequence(lambda: MOST, lambda i: start + step * i))
 
 
-@instead_of(itertools.islice)
+@instead_of(itertools.repeat, always=True)
+def _repeat(x: Any, times: Any = MOST) -> Any:
+    count = times if times is MOST else TracedRange(0, times).length
+    return Cursor(Sequence(lambda: count, lambda i: x))
+
+
+@instead_of(itertools.starmap, always=True)
+def _starmap(function: Function, rows: Any) -> Any:
+    call = current().callee(function)
+    return fresh(Clause(rows, lambda row: Yield(call(*row))))
+
+
+instead_of(itertools.chain, always=True)(lambda *parts: current().call(prelude.chained, parts))
+instead_of(itertools.chain.from_iterable, always=True)(
+    lambda parts: current().call(prelude.chained, parts)
+)
+instead_of(np.ndenumerate, always=True)(
+    lambda x: current().call(prelude.with_positions, current().call(np.asarray, x))
+)
+
+
+@instead_of(itertools.islice, always=True)
 def _islice(items: Any, *ends: Any) -> Any:
-    if not _is_generated(items) or not set(map(type, ends)) <= {int, type(None)}:
+    is_followed = _is_generated(items) or isinstance(items, (list, tuple, np.ndarray))
+    if not is_followed or not set(map(type, ends)) <= {int, type(None)}:
         return DECLINED
     itertools.islice((), *ends)  # checks them
     return current().call(prelude.some_of, items, range(*slice(*ends).indices(MOST)))

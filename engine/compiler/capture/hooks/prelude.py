@@ -106,6 +106,16 @@ def beside(items: Iterable[Any], place: int, count: Any, row: Any) -> Iterator[A
                 return
 
 
+def chained(parts: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    for part in parts:
+        yield from part
+
+
+def with_positions(array: Any) -> Iterator[Any]:
+    for index in np.ndindex(array.shape):
+        yield index, array[index]
+
+
 def some_of(items: Iterable[Any], part: range) -> Iterator[Any]:
     for i, x in zip(range(max(part.start, part.stop)), items, strict=False):
         if i >= part.start and (i - part.start) % part.step == 0:

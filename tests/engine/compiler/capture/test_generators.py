@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -236,6 +237,42 @@ def running_and_neighbouring_items(p):
     )
 
 
+@case
+def chained(p):
+    return sum(x * p[0] for x in itertools.chain(X, Y)) + sum(
+        itertools.chain.from_iterable(M * p[:3])
+    )
+
+
+@case
+def repeated_and_starmapped(p):
+    s = p[0]
+    for _ in itertools.repeat(None, 200):
+        s = math.sin(s)
+    return s + sum(itertools.starmap(lambda a, b: a * b * p[1], enumerate(X)))
+
+
+@case
+def a_slice_of_an_array(p):
+    return sum(x * p[0] for x in itertools.islice(X, 10, None))
+
+
+@case
+def a_set(p):
+    return sum(p[0] * k * k for k in set(range(100)))
+
+
+@case
+def positions_and_entries(p):
+    return sum((i * j * v * p[0] for (i, j), v in np.ndenumerate(M)))
+
+
+@case
+def a_dicts_keys(p):
+    d = {i: x * p[0] for i, x in enumerate(X)}
+    return sum(v * v for v in d.values()) + sum(d[k] for k in d)
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 def test_a_program_keeps_its_loops_its_value_and_its_slopes(f):
     fast = jit(value_and_grad(f))
@@ -297,3 +334,17 @@ def test_an_endless_iterator_that_only_the_data_stops_is_refused():
 
     with pytest.raises(TraceError, match="Loop over a range"):
         jit(f)(1.0)
+
+
+def test_loops_over_a_dataframe_stay_loops():
+    table = pytest.importorskip("pandas").DataFrame({"x": X, "y": Y, "group": np.arange(200) % 6})
+
+    def f(p):
+        by_rows = sum((p[row.group] * row.x - row.y) ** 2 for row in table.itertuples())
+        return by_rows + sum(p[0] * x * y for x, y in zip(table.x, table.y, strict=True))
+
+    fast = jit(f)
+    assert fast(POINTS[0]) == pytest.approx(f(POINTS[0]))
+    assert "unrolled" not in fast.explain()
+    table.loc[3, "x"] = 9
+    assert fast(POINTS[0]) == pytest.approx(f(POINTS[0]))

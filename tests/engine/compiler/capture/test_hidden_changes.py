@@ -381,7 +381,7 @@ def test_an_iterator_that_would_act_after_a_traced_break_is_refused():
             tally.n += 1
             return x
 
-        for x in itertools.chain(map(counted, X[:20])):
+        for x in itertools.compress(map(counted, X[:20]), Y):
             if x > limit:
                 break
         return tally.n

@@ -163,3 +163,8 @@ def test_an_error_shows_the_string_that_a_branch_picked():
     assert [jit(f)(x) for x in (2.0, 0.5)] == [1, 0]
     with pytest.raises(ValueError, match="broken is not in"):
         jit(f)(-1.0)
+
+
+def test_a_solver_of_scipys_is_refused_by_name():
+    with pytest.raises(TraceError, match=r"scipy\.integrate\.quad.*in plain Python"):
+        jit(lambda k: integrate.quad(lambda x: k * x, 0, 1)[0])(1.0)
