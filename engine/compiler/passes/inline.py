@@ -102,8 +102,8 @@ def _formula(statement: Statement, starts: dict[Buffer, New]) -> _Formula | None
     """Recognize a nest that does nothing but set each element of a buffer."""
     loops: dict[Index, Loop] = {}
     body = [statement]
-    while len(body) == 1 and isinstance(loop := body[0], Loop) and not loop.running:
-        loops[Index.of(loop.index)], body = loop, loop.body
+    while body and isinstance(loop := body[-1], Loop) and not loop.running:
+        loops[Index.of(loop.index)], body = loop, body[:-1] + loop.body
     if not loops or not body or not isinstance(store := body[-1], Store) or store.combine:
         return None
     if store.buffer not in starts or not all(isinstance(it, (Let, Load)) for it in body[:-1]):
