@@ -171,6 +171,11 @@ def attribute(owner: Any, name: str) -> Any:
             return watched(getattr)(owner, name)
         if name == "flat" and kind is np.ndarray and owner.flags.c_contiguous:
             return owner.reshape(-1)
+        if method := own_method(owner, "__getattr__"):
+            try:
+                return from_class(kind, "__getattribute__")(owner, name)
+            except AttributeError:
+                return tape.call(method, owner, name)
     return getattr(owner, name)
 
 
@@ -237,10 +242,8 @@ def item(owner: Any, key: Any) -> Any:
     kind = type(owner)
     if kind in (TracedArray, TracedList) or (tape := active()) is None:
         return see(owner[key])
-    if kind is Traced and (
-        owner.kind.is_value or not owner.kind.weak
-    ):  # NumPy's numbers take `x[..., None]`
-        return tape.array(owner).copy()[key]
+    if kind is Traced and (owner.kind.is_value or not owner.kind.weak):
+        return tape.array(owner).copy()[key]  # NumPy's numbers take `x[..., None]`
     if method := own_method(owner, "__getitem__"):
         return see(tape.call(method, owner, key))
     if type(key) is not int and holds_stand_ins(key):

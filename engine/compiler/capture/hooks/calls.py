@@ -341,6 +341,6 @@ HOOKS = SimpleNamespace(
     handling=handling, branch=branch, loop=loop, repeat=repeat, mapped=mapped, clause=clause,
     Filter=Filter, Yield=Yield, listed=listed, own=own, assigning=assigning, shown=shown,
     searching=lambda function: prelude.first if function is next else function,
-    Managed=Managed, generated=generated, assign=assign,
+    unary=operators.unary, Managed=Managed, generated=generated, assign=assign,
     returned=returned, spread=lambda items: access.see(fresh(callee(list)(items))),
 )  # fmt: skip

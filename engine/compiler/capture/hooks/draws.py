@@ -28,7 +28,7 @@ from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.regions import Region
-from engine.compiler.capture.tape.tape import Tape
+from engine.compiler.capture.tape.tape import Tape, current
 from engine.compiler.ir import integers
 from engine.compiler.ir.builder import literal
 from engine.compiler.ir.form import BOOL, F64, INT, OPEN, Atom, Buffer, Index
@@ -142,8 +142,17 @@ def _standard(family: str) -> Callable[..., Any]:
     return draw
 
 
+def _spread(scale: Any) -> Any:
+    """Return a scale, which NumPy takes only from 0 up."""
+    fine = np.logical_not(np.any(np.less(scale, 0)))
+    if type(fine) is not Traced and not fine:
+        raise ValueError("scale < 0")
+    current().check(atom_of(fine, BOOL), ValueError, "scale < 0")
+    return scale
+
+
 def _normal(base: Base, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    return loc + scale * base("normal", _size(size, loc, scale))
+    return loc + _spread(scale) * base("normal", _size(size, loc, scale))
 
 
 def _uniform(base: Base, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
@@ -161,7 +170,7 @@ def _randrange(base: Base, start: Any, stop: Any = None, step: int = 1) -> Any:
 
 
 def _exponential(base: Base, scale: Any = 1.0, size: Any = None) -> Any:
-    return scale * base("exponential", _size(size, scale))
+    return _spread(scale) * base("exponential", _size(size, scale))
 
 
 def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
@@ -174,7 +183,7 @@ def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
 _PYTHON: dict[str, Callable[..., Any]] = {
     "random": lambda base: base("uniform", ()),
     "uniform": lambda base, a, b: _uniform(base, a, b),
-    "gauss": lambda base, mu=0.0, sigma=1.0: _normal(base, mu, sigma),
+    "gauss": lambda base, mu=0.0, sigma=1.0: mu + sigma * base("normal", _size(None, mu, sigma)),
     "normalvariate": lambda base, mu=0.0, sigma=1.0: mu + sigma * base("rounded", ()),
     "lognormvariate": lambda base, mu, sigma: np.exp(mu + sigma * base("rounded", ())),
     "expovariate": lambda base, lambd=1.0: -np.log1p(-base("uniform", ())) / lambd,

@@ -86,6 +86,13 @@ def binary(name: str, x: Any, y: Any) -> Any:
     return see(fresh(_FUNCTIONS[name](x, y)))
 
 
+def unary(name: str, x: Any) -> Any:
+    """Return `-x` for the name "neg", and so on."""
+    if (method := own_method(x, f"__{name}__")) and (tape := active()):
+        return see(tape.call(method, x))
+    return fresh(getattr(operator, name)(x))
+
+
 def _lifted(x: Any) -> Any:
     is_objects = issubclass(type(x), np.ndarray) and x.dtype == object and x.size
     return current().array(x) if is_objects and holds_stand_ins(x.flat[0], 0) else x

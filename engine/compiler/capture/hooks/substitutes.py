@@ -33,7 +33,7 @@ from engine.compiler.capture.hooks.access import (
     own_method,
     peek,
 )
-from engine.compiler.capture.hooks.operators import binary, compare
+from engine.compiler.capture.hooks.operators import binary, compare, unary
 from engine.compiler.capture.signature import EXACT
 from engine.compiler.capture.stand_ins.arrays import Selection
 from engine.compiler.capture.stand_ins.identity import need_the_very, origin_of
@@ -49,7 +49,7 @@ from engine.compiler.capture.stand_ins.scalars import (
     operate,
 )
 from engine.compiler.capture.stand_ins.stacking import is_number
-from engine.compiler.capture.tape.kinds import PYTHON
+from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, F64
@@ -221,10 +221,21 @@ def _len(x: Any) -> Any:
     return current().call(method, x) if method else length(x)
 
 
-@instead_of(abs, always=True)
-def _abs(x: Any) -> Any:
-    method = own_method(x, "__abs__")
-    return current().call(method, x) if method else fresh(abs(x))
+instead_of(abs, always=True)(partial(unary, "abs"))
+
+
+@instead_of(str, repr)
+def _text(x: Any, *_: Any) -> Any:
+    """A Value's text holds its number, which changes."""
+    return format(current().array(x)[()]) if issubclass(type(x), Value) else DECLINED
+
+
+@instead_of(np.nditer, always=True)
+def _nditer(*args: Any, **kwargs: Any) -> Any:
+    if "write" in str(kwargs.get("op_flags", args[2:3])):
+        problem = "stores through np.nditer. Write `for i in np.ndindex(a.shape): a[i] = ...`."
+        current().refuse(problem, FROM_DATA)
+    return DECLINED
 
 
 def _settle_type(x: Any) -> None:

@@ -117,8 +117,10 @@ class Expressions(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return hook("negation", self.test(node.operand))
-        node.operand = self.visit(node.operand)
-        return node if isinstance(node.operand, ast.Constant) else hook("fresh", node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        name = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}[type(node.op)]
+        return ast.copy_location(hook("unary", name, self.visit(node.operand)), node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if contains(node.values[1:], *self.rooted):

@@ -314,3 +314,63 @@ def test_an_array_that_is_passed_and_also_changed_is_refused():
     with pytest.raises(TraceError, match=r"\.copy\(\)"):
         f(counts)
     assert (f(counts.copy()), counts[0]) == (0, 1)
+
+
+class Tally:
+    def __init__(self):
+        self.uses = 0
+
+    def __neg__(self):
+        self.uses += 1
+        return 2.0
+
+    def __getattr__(self, name):
+        if name != "rate":
+            raise AttributeError(name)
+        self.uses += 10
+        return 3.0
+
+
+def test_a_unary_operator_and_a_missing_attribute_act_in_every_pass():
+    def f(x):
+        tally, total = Tally(), 0.0
+        for _ in range(100):
+            total += x * -tally + tally.rate
+        return total, tally.uses
+
+    assert jit(f)(1.0) == f(1.0) == (500, 1100)
+
+
+def test_stores_through_nditer_are_refused_with_advice_that_works():
+    def through(x):
+        a = np.ones((5, 10))
+        for entry in np.nditer(a, op_flags=["readwrite"]):
+            entry[...] = x
+        return a
+
+    def advised(x):
+        a = np.ones((5, 10))
+        for i in np.ndindex(a.shape):
+            a[i] = x
+        return a
+
+    with pytest.raises(TraceError, match=r"np\.ndindex"):
+        jit(through)(2.0)
+    assert (jit(advised)(2.0) == through(2.0)).all()
+
+
+@pytest.mark.parametrize("text", [str, repr])
+def test_the_text_of_a_captured_value_is_never_stale(text):
+    w = Value(1.0)
+    with pytest.raises(TraceError, match="text"):
+        jit(lambda x: (x, text(w)))(1.0)
+
+
+@pytest.mark.parametrize("method", ["normal", "exponential"])
+def test_a_negative_scale_raises_as_numpy_does(method):
+    draw = getattr(np.random.default_rng(0), method)
+    fast = jit(lambda scale: draw(scale=scale))
+    assert fast(0.0) == 0
+    for call in (lambda: fast(-1.0), jit(lambda: draw(scale=-1.0))):
+        with pytest.raises(ValueError, match="scale < 0"):
+            call()
