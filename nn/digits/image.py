@@ -1,5 +1,6 @@
 """Turning a picture of one digit into a row like MNIST's."""
 
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -29,7 +30,8 @@ def _decode(stream: IO[bytes]) -> Image.Image:
         exif = picture.getexif()
         for tag in set(exif) - {ORIENTATION}:  # a faulty tag would fail when written back
             del exif[tag]
-        ImageOps.exif_transpose(picture, in_place=True)
+        with suppress(IndexError):  # an orientation without a value
+            ImageOps.exif_transpose(picture, in_place=True)
     except UnidentifiedImageError:
         raise ValueError("it is not a PNG or JPEG picture") from None
     except Image.DecompressionBombError as error:

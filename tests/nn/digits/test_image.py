@@ -118,6 +118,15 @@ def test_a_faulty_camera_tag_does_not_stop_the_rotation(read):
     assert likeness(read(upright.rotate(180), "JPEG", exif=faulty), read(upright)) > 0.99
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_orientation_without_a_value_is_ignored(read):
+    upright, exif = grey(1 - strokes()), Image.Exif()
+    exif[0x0112] = 1
+    # A count of two, whose values are then sought past the end of the file.
+    faulty = exif.tobytes().replace(b"\0\x03\0\0\0\x01", b"\0\x04\0\0\0\x02")
+    assert likeness(read(upright, "JPEG", exif=faulty), read(upright)) > 0.99
+
+
 @pytest.mark.parametrize(
     "picture", [grey(np.ones((1, 1))), grey(SHEET), transparent(0, 0 * SHEET), photo(0 * SHEET)]
 )
