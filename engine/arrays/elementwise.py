@@ -228,7 +228,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def rounded(a: Any, decimals: int = 0) -> Any:
     a, scale = array(a), 10.0 ** abs(decimals)
     if a.dtype.kind in "iub":
-        return a.copy() if decimals >= 0 else cast(ops.RINT(a / scale) * scale, a.dtype)
+        if decimals < 0:
+            return cast(ops.RINT(a / scale) * scale, a.dtype)
+        whole = np.zeros(1, int)
+        return a if np.round(whole) is whole else a.copy()  # NumPy's releases differ
     return ops.RINT(a * scale) / scale if decimals >= 0 else ops.RINT(a / scale) * scale
 
 

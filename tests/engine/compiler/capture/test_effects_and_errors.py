@@ -45,7 +45,7 @@ def test_round_to_digits_is_pythons_or_numpys_as_the_number_is(kind):
 
 
 def test_round_to_digits_in_loops_and_at_the_ends():
-    same(lambda xs: sum(round(float(x), 1) for x in xs), np.arange(500) / 100)
+    same(lambda xs: [round(float(x), 1) for x in xs], np.arange(500) / 100)
     same(lambda n: (round(0.15, n), round(np.float64(0.15), n), round(35, -n)), 1)
     same(lambda x, m: (round(x, 3), round(m, -1), round(m, 2)), 1e308, 35)
     assert jit(grad(lambda x: x * round(x, 1)))(0.15) == 0.1

@@ -256,8 +256,10 @@ def sorts_by_text_and_bools(p):
 @case
 def stores_by_its_own_entries(p):
     a = np.arange(10)[::-1].copy()
-    a[a] = np.argsort(X[:10] * p[0])
     b = np.argsort(Y[:10] * p[0])
+    if np.lib.NumpyVersion(np.__version__) < "2.4.0":
+        pytest.skip("NumPy 2.0 itself overwrites the indices as it goes")
+    a[a] = np.argsort(X[:10] * p[0])
     b[b] = np.arange(10)
     return (a + 2 * b) @ X[:10] * p[0]
 
