@@ -144,7 +144,7 @@ def _standard(family: str) -> Callable[..., Any]:
 
 def _spread(scale: Any) -> Any:
     """Return a scale, which NumPy takes only from 0 up."""
-    fine = np.logical_not(np.any(np.less(scale, 0)))
+    fine: Any = np.logical_not(np.any(np.less(scale, 0)))
     if type(fine) is not Traced and not fine:
         raise ValueError("scale < 0")
     current().check(atom_of(fine, BOOL), ValueError, "scale < 0")
