@@ -40,8 +40,10 @@ def threads(request):
 
 
 @pytest.fixture
-def fenced(monkeypatch):
+def fenced(request, monkeypatch):
     """Start all working memory as NaN, and follow it with a fence that nothing may write to."""
+    if "processor" in request.fixturenames:
+        request.getfixturevalue("processor")  # first, as it may skip the test
     room, fences = workspace.room, []
 
     def with_fence(size):
