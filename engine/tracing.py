@@ -4,7 +4,6 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -113,9 +112,8 @@ recorders: dict[int, Recorder] = {}
 
 _HERE = Path(__file__).parent
 _STANDARD = Path(linecache.__file__).parent  # sysconfig may name it through a link
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}" for folder in (_HERE, _STANDARD, sysconfig.get_path("purelib"))
-)
+_BUILT_IN = (f"{_HERE}{os.sep}", f"{_STANDARD}{os.sep}", "<frozen")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 class TraceError(TypeError):
@@ -145,7 +143,8 @@ def _is_a_librarys(frame: FrameType) -> bool:
     """A package that is installed from its own folder can say so, with `__library__ = True`."""
     package = sys.modules.get(str(frame.f_globals.get("__name__")).partition(".")[0])
     is_declared = "__library__" in getattr(package, "__dict__", ())
-    return is_declared or frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen"))
+    file = frame.f_code.co_filename
+    return is_declared or file.startswith(_BUILT_IN) or bool(_INSTALLED.search(file))
 
 
 def users_line(frame: FrameType | None = None) -> str:
