@@ -10,9 +10,8 @@ from scipy import special
 
 from engine import jit, value_and_grad
 
-X, Y = np.random.default_rng(0).normal(size=(2, 200))
-M, K = np.random.default_rng(1).normal(size=(200, 3)), np.arange(200) * 7 % 5
-POINTS = np.random.default_rng(2).uniform(0.3, 1.2, (2, 6))
+from .samples import POINTS, K, M, X, Y
+
 PROGRAMS = []
 
 
