@@ -41,6 +41,40 @@ class Shifts(Loops):
         return y.reshape(-1, side, side)
 
 
+class Edges(Loops):
+    def __call__(self, x: Any) -> Any:
+        p, (outputs, inputs, size, _), n = self.padding, self.weight.shape, x.shape[1]
+        side = n + 2 * p - size + 1
+        y = np.zeros((outputs, side, side), dtype=object)
+        for o in range(outputs):
+            for row in range(side):
+                for column in range(side):
+                    total = self.bias[o]
+                    for c in range(inputs):
+                        for i in range(size):
+                            for j in range(size):
+                                a, b = row + i - p, column + j - p
+                                if 0 <= a < n and 0 <= b < n:
+                                    total += self.weight[o, c, i, j] * x[c, a, b]
+                    y[o, row, column] = total
+        return y
+
+
+class Taps(Loops):
+    def __call__(self, x: Any) -> Any:
+        p, size = self.padding, self.weight.shape[-1]
+        x = np.pad(x, ((0, 0), (p, p), (p, p)))
+        side, y = x.shape[1] - size + 1, 0 if self.bias is None else self.bias[:, None, None]
+        for i in range(size):
+            for j in range(size):
+                window = x[:, i : i + side, j : j + side]
+                y = y + np.einsum("oc,chw->ohw", self.weight[:, :, i, j], window)
+        return y
+
+
+CONVOLUTIONS = {"loops": Loops, "shifts": Shifts, "edges": Edges, "taps": Taps}
+
+
 class Memory(nn.Module):
     def __init__(self, layer: Any) -> None:
         self.W, self.U = layer.weight_ih_l0, layer.weight_hh_l0
@@ -72,8 +106,7 @@ class Heads(nn.Module):
 
 
 def respell(model: Any, spelling: str) -> None:
-    if spelling in ("loops", "shifts"):
-        kind = Loops if spelling == "loops" else Shifts
+    if kind := CONVOLUTIONS.get(spelling):
         model.layers = [kind(x) if isinstance(x, nn.Conv2d) else x for x in model.layers]
     elif spelling == "memory":
         model.core = Memory(model.core)

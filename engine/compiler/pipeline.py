@@ -25,6 +25,8 @@ from engine.compiler.passes.products import find_products
 from engine.compiler.passes.prune import prune
 from engine.compiler.passes.share import share
 from engine.compiler.passes.unroll import split, unroll
+from engine.compiler.passes.windows import join_windows
+from engine.compiler.passes.windows.padding import pad
 
 Pass = Callable[[Program], Program]
 TIDY: list[Pass] = [share, prune]
@@ -37,7 +39,9 @@ observers: list[Callable[[str, Program], None]] = []
 def passes(careful: bool, checked: bool) -> list[Pass]:
     return [
         *([watch_for_nan] if checked and not careful else []),
-        *TIDY, accumulate, choose, hoist_arrays, *PREPARE,
+        *TIDY, accumulate, choose, *TIDY,
+        *([] if careful else [partial(pad, checked=checked)]),
+        *TIDY, accumulate, prune, join_windows, hoist_arrays, *PREPARE,
         partial(differentiate, careful=careful, tidy=partial(run, PREPARE)), open_composites,
         unroll, split, *TIDY, skip_copies, share_calls,
         fuse, *TIDY, accumulate, prune,
@@ -57,15 +61,15 @@ def optimize(program: Program, careful: bool = False, checked: bool = True) -> P
 
 
 def run(steps: list[Pass], program: Program) -> Program:
-    tidied: set[Pass] = set()  # those of TIDY that have run since another pass changed anything
+    idle: set[Pass] = set()  # those that would find nothing to do
     for step in steps:
-        if step in tidied:
+        if step in idle:
             continue
         before, program = program, step(program)
         if step in TIDY:
-            tidied.add(step)
-        elif program is not before:
-            tidied.clear()
+            idle = {step, *idle.intersection(TIDY)}
+        else:
+            idle = {step, *idle} if program is before else set()
         for observer in observers:
             observer(getattr(step, "func", step).__name__, program)
     return program

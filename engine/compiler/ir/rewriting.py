@@ -20,6 +20,7 @@ from engine.compiler.ir.form import (
     Record,
     Statement,
     Store,
+    Sweep,
     Var,
 )
 from engine.compiler.ir.products import Access, Nest, Product
@@ -47,6 +48,23 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> State
     if isinstance(statement, Branch):
         return Branch(statement.condition, change(statement.then), change(statement.otherwise))
     return statement
+
+
+def in_every_block(body: Block, change: Callable[[Block], Block]) -> Block:
+    """Change each block, the innermost first. Sweeps follow their Records, which it must keep."""
+    records: dict[Record, Record] = {}
+
+    def statement(it: Statement) -> Statement:
+        if isinstance(it, Record):
+            return records.setdefault(it, Record(block(it.body)))
+        if isinstance(it, Sweep):
+            return replace(it, record=records.get(it.record, it.record))
+        return with_blocks(it, block)
+
+    def block(old: Block) -> Block:
+        return change([statement(it) for it in old])
+
+    return block(body)
 
 
 class Rewriter:

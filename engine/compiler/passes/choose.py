@@ -25,6 +25,7 @@ from engine.compiler.ir.form import (
     Statement,
     Store,
     Sweep,
+    walk,
 )
 from engine.compiler.ir.rewriting import Rewriter
 
@@ -35,6 +36,8 @@ _CHEAP = {
 
 
 def choose(program: Program) -> Program:
+    if not any(type(it) is Branch for it in walk(program.body)):
+        return program
     return replace(program, body=_Chooser(fresh=False).block(program.body))
 
 

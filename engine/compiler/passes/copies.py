@@ -6,7 +6,8 @@ t = empty(n);  t[:] = f(x);  result[:] = t    ->    result[:] = f(x)
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Set
+from dataclasses import dataclass, replace
 from math import copysign
 
 from engine import ops
@@ -33,12 +34,18 @@ from engine.compiler.passes.dependence import touched
 
 def skip_copies(program: Program) -> Program:
     """Have a new buffer be the one that it is copied from."""
-    return _Skipper(program, outward=False).run()
+    return _Skipper(outward=False).run(program)
 
 
 def write_in_place(program: Program) -> Program:
     """Also have a new buffer be the one that it is copied to. That hides its fill from products."""
-    return _Skipper(program, outward=True).run()
+    state = touched(program.body)[0].intersection(program.externals)
+    return _Skipper(outward=True, state=state).run(program)
+
+
+def share_buffers(block: Block, kept: Set[Buffer]) -> Block:
+    """Do as `skip_copies` does for one block, in which the `kept` buffers stay."""
+    return _Skipper(outward=False, kept=kept).block(block)
 
 
 def as_copy(it: Statement) -> tuple[Load, Store] | None:
@@ -86,14 +93,16 @@ class _Uses:
         return self.reads[buffer] + self.writes[buffer]
 
 
+@dataclass
 class _Skipper:
-    def __init__(self, program: Program, outward: bool) -> None:
-        self.program, self.outward, self.changed = program, outward, False
-        self.state = touched(program.body)[0].intersection(program.externals) if outward else set()
+    outward: bool
+    state: Set[Buffer] = frozenset()  # the caller's, which a run that fails must leave alone
+    kept: Set[Buffer] = frozenset()
+    changed: bool = False
 
-    def run(self) -> Program:
-        body = self.block(self.program.body)
-        return replace(self.program, body=body) if self.changed else self.program
+    def run(self, program: Program) -> Program:
+        body = self.block(program.body)
+        return replace(program, body=body) if self.changed else program
 
     def block(self, block: Block) -> Block:
         block = [with_blocks(it, self.block) if it.blocks() else it for it in block]
@@ -128,6 +137,8 @@ class _Skipper:
         """Return the buffer that can go and the one that stays, and change their New in `parts`."""
         if source is target or store.combine not in (None, ops.ADD):
             return None
+        if source in self.kept or target in self.kept:
+            return None
         made, start = uses.starts.get(source), uses.starts.get(target)
         if any(pause > min(at, at if made is None else made) for pause in uses.pauses) and (
             max(uses.writes[target]) > at or start is None or store.combine
@@ -144,19 +155,29 @@ class _Skipper:
             elif made is not None and fill is not None and _only_sums(uses, parts, source, at):
                 parts[start], parts[made] = [], [New(source, fill)]
                 return target, source
-        if not self.outward or made is None or store.combine or not (is_last or both_rest):
+        if made is None or store.combine or not (is_last or both_rest):
             return None
         first = min(uses.of(source))
-        if (start is not None and start > first) or any(first <= k < at for k in uses.of(target)):
+        between = [k for k in uses.of(target) if first <= k < at]
+        checks = any(first <= k < at for k in uses.checks)
+        if between == [first] and is_last and not checks and _copies(parts[first], target):
+            parts[made], parts[first] = [], []  # it was only borrowed, and is now handed back
+            return source, target
+        if not self.outward or (start is not None and start > first) or between:
             return None
-        if target in self.state and any(first <= k < at for k in uses.checks):
-            return None  # a run that fails must leave what the caller had
+        if target in self.state and checks:
+            return None
         builder = Builder()
         if (fill := _fill(parts[made])) is not None:
             with builder.nest(target.shape) as index:
                 builder.store(target, index, fill)
         parts[made], parts[first] = [], builder.block + parts[first]
         return source, target
+
+
+def _copies(part: Block, source: Buffer) -> bool:
+    copy = as_copy(part[0]) if len(part) == 1 else None
+    return copy is not None and copy[0].buffer is source and copy[1].combine is None
 
 
 def _fill(part: Block) -> Literal | None:

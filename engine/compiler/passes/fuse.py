@@ -8,7 +8,7 @@ for i: y[i] = t[i] * t[i]   ->          y[i] = t * t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from engine.compiler import tuning
@@ -35,6 +35,7 @@ from engine.compiler.ir.rewriting import View, clone, defined, with_blocks
 from engine.compiler.passes.dependence import MANY, Footprint, Place, apart, sharing
 from engine.compiler.passes.fills import settle_fills
 from engine.compiler.passes.inline import inline
+from engine.compiler.passes.names import named_elsewhere
 from engine.compiler.passes.products import product_stores
 from engine.op import Op
 
@@ -97,7 +98,7 @@ class _Group:
 
 class _Fuser:
     def __init__(self, program: Program) -> None:
-        self.externals, self.kept = set(program.externals), _named_elsewhere(program.body)
+        self.externals, self.kept = set(program.externals), named_elsewhere(program.body)
         self.results = {store.buffer for store in product_stores(program.body)}
         self.records: dict[Record, Record] = {}
 
@@ -247,24 +248,3 @@ def _own_axis(buffer: Buffer, group: _Group) -> int | None:
     own = {Index.of(group.loops[0].index)}
     axes = zip(*(place for place, _ in group.uses[buffer]), strict=True)
     return next((k for k, positions in enumerate(axes) if set(positions) == own), None)
-
-
-def _named_elsewhere(block: Block) -> Set[Buffer]:
-    """Return the buffers that a Sweep names, or that outlive the Record which starts them."""
-    kept: set[Buffer] = set()
-    ended: set[Buffer] = set()
-
-    def visit(block: Block) -> None:
-        for it in block:
-            if isinstance(it, Sweep):
-                named = [x for pair in (*it.inputs, *it.outputs, *it.taps) for x in pair]
-                kept.update(x for x in named if isinstance(x, Buffer))
-            if ended:
-                kept.update(ended.intersection([*it.reads(), *it.writes()]))
-            for inner in it.blocks():
-                visit(inner)
-            if isinstance(it, Record):
-                ended.update(each.buffer for each in it.body if isinstance(each, New))
-
-    visit(block)
-    return kept

@@ -21,7 +21,7 @@ from engine.compiler.ir.form import (
     Var,
     walk,
 )
-from engine.compiler.ir.rewriting import defined, with_blocks
+from engine.compiler.ir.rewriting import defined, in_every_block
 from engine.compiler.passes.dependence import Footprint
 from engine.compiler.passes.names import is_built_in
 
@@ -32,18 +32,13 @@ def hoist_arrays(program: Program) -> Program:
     def block(old: Block) -> Block:
         new: Block = []
         for it in old:
-            if isinstance(it, Record):
-                it = records.setdefault(it, Record(block(it.body)))
-            elif isinstance(it, Sweep):
-                it = replace(it, record=records[it.record])
-            elif isinstance(it := with_blocks(it, block), Loop) and _may_repeat_itself(it):
+            if isinstance(it, Loop) and _may_repeat_itself(it):
                 ahead, it = hoist(it)
                 new += ahead
             new.append(it)
         return new
 
-    records: dict[Record, Record] = {}
-    return replace(program, body=block(program.body))
+    return replace(program, body=in_every_block(program.body, block))
 
 
 def _may_repeat_itself(loop: Loop) -> bool:

@@ -15,6 +15,7 @@ from engine import ops
 from engine.compiler import tuning
 from engine.compiler.ir import integers
 from engine.compiler.ir.form import (
+    F32,
     INT,
     Block,
     Buffer,
@@ -129,6 +130,8 @@ def _measure(
 ) -> None:
     formula.size, formula.cost, formula.until = len(formula.body) + 1, -1, end
     for it in formula.body:
+        if isinstance(it, Let) and it.op is integers.CONVERT and it.inputs[0].dtype == F32:
+            continue  # the narrower number is the quicker to load
         if isinstance(it, Let):
             formula.cost += 1 if it.op in QUICK else tuning.CHEAP_FORMULA + 1
         elif isinstance(it, Load) and (other := known.get(it.buffer)):

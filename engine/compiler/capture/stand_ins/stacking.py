@@ -151,10 +151,17 @@ def _shifts(views: Sequence[View], shape: tuple[int, ...], externals: Externals)
     if not same or isinstance(first.memory, Flat) or any(i.terms for row in moves for i in row):
         return None
     offsets = np.array([[i.offset for i in row] for row in moves]).T
-    tables = [externals.numbers(row.reshape(shape)) if row.any() else None for row in offsets]
+    is_fixed = Traced not in map(type, first.shape)
+    outer, steps = (_grid(offsets) if is_fixed else None) or (shape, [])
+    tables = [
+        externals.numbers(row.reshape(shape)) if row.any() and not steps else None
+        for row in offsets
+    ]
 
     def element(index: list[Index]) -> Traced:
-        at = first.locate(index[len(shape) :])
+        at = first.locate(index[len(outer) :])
+        for i, step in zip(index, steps, strict=False):
+            at = [position + i * k for position, k in zip(at, step, strict=True)]
         for axis, table in enumerate(tables):
             if table is not None:
                 shift = table.load(index[: len(shape)]).atom
@@ -162,7 +169,19 @@ def _shifts(views: Sequence[View], shape: tuple[int, ...], externals: Externals)
                 at[axis] += shift
         return first.memory.load(at)
 
-    return whole.generate((*shape, *first.shape), element)
+    copy = whole.generate((*outer, *first.shape), element)
+    return whole.regular(whole.reshaped(copy, (*shape, *first.shape)))
+
+
+def _grid(offsets: NDArray[Any]) -> tuple[tuple[int, ...], list[list[int]]] | None:
+    """Return the counts and the steps of two nested loops that give these columns, if any do."""
+    moves, total = np.diff(offsets), offsets.shape[1]
+    inner = int(np.argmax([*(moves != moves[:, :1]).any(axis=0), True])) + 1
+    across, down = moves[:, :1], offsets[:, [inner % total]]
+    rows, columns = np.divmod(np.arange(total), inner)
+    if total % inner or not np.array_equal(offsets, rows * down + columns * across):
+        return None
+    return (total // inner, inner), [down[:, 0].tolist(), across[:, 0].tolist()]
 
 
 def read_only(view: View) -> View:
