@@ -9,6 +9,11 @@ MOST_HELD = 32  # numbers of one buffer in registers. More would only be spilled
 USUAL_COUNT = 24  # the passes expected of a loop that stops by itself
 OPEN_COUNT = 1000  # and of a loop over as many rows as the caller brings
 
+# LLVM takes about 1 ms for 2,000 characters.
+MOST_AT_ONCE = 1_000_000  # characters between returns to Python, and so to Ctrl-C
+LEAST_MODULE = 3000  # characters that repay setting LLVM's passes up once more
+COMPILING_THREADS = 4  # with more, all wait for the longest kernel
+
 BRIEF = 30_000  # work that is over too soon to be worth releasing the GIL
 UNWATCHED = 20_000_000  # the most work in a loop that does not look for Ctrl-C: some milliseconds
 LONGEST_CALL = 10**9  # and in one product, which cannot look at all: a tenth of a second

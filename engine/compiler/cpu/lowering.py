@@ -17,7 +17,7 @@ from engine.compiler.cpu.regions import Fork, Lanes, Part, Range, Turn
 from engine.compiler.cpu.schedule import schedule
 from engine.compiler.cpu.statements import Writer
 from engine.compiler.cpu.varying import flat
-from engine.compiler.cpu.workspace import MachineCode, address_of
+from engine.compiler.cpu.workspace import MachineCode, address_of, door_sources
 from engine.compiler.ir.form import (
     OPEN,
     Block,
@@ -101,7 +101,8 @@ def _link(root: Invocation) -> tuple[int, int, object]:
         return start
 
     lay_out(root)
-    functions = native.compiled([root.source, *(x for x in words if isinstance(x, Source))])
+    kernels = [root.source, *(x for x in words if isinstance(x, Source))]
+    functions = native.compiled([*door_sources(), *kernels])
     numbers = [functions[x].address if isinstance(x, Source) else x for x in words]
     tables = np.array([*numbers, 0], np.int64)
     tables[inner] = address_of(tables) + 8 * tables[inner]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import re
 import signal
 import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from engine.compiler import tuning
 from engine.compiler.cpu import symbols
 from engine.compiler.cpu.builder import Source
 from engine.forking import lasting_lock
@@ -84,11 +87,18 @@ class Function:
 
 
 @cache
-def _generator(processor: Processor, hasty: bool) -> tuple[Any, Any]:
-    """Make a code generator and its passes, once.
+def _idle(processor: Processor, hasty: bool) -> list[tuple[Any, Any]]:
+    """The code generators that no thread is using.
 
     A generator that has run holds most of a megabyte, and llvmlite never frees a pass manager.
     """
+    return []
+
+
+def _generator(processor: Processor, hasty: bool) -> tuple[Any, Any]:
+    """Take a code generator and its passes."""
+    with suppress(IndexError):
+        return _idle(processor, hasty).pop()
     # The builder writes the vectors itself. These passes put variables in registers, fold
     # constants, and turn short branches, which data would often mislead, into selections.
     if _IS_OLD:
@@ -104,22 +114,69 @@ def _generator(processor: Processor, hasty: bool) -> tuple[Any, Any]:
     return processor.machine(hasty), passes
 
 
-def _object_code(sources: Sequence[Source]) -> bytes:
-    """Compile `sources` as functions named f0, f1 and so on."""
-    declarations = dict.fromkeys(line for source in sources for line in source.declarations)
-    functions = [f"define {source.returns} @f{k}{source.text}" for k, source in enumerate(sources)]
+def _object_code(sources: Mapping[str, Source]) -> bytes:
+    """Compile some functions, which are all hasty or all not, under their names."""
+    declarations = dict.fromkeys(line for x in sources.values() for line in x.declarations)
+    functions = [f"define {x.returns} @{name}{x.text}" for name, x in sources.items()]
     attributes = 'attributes #0 = { "min-legal-vector-width"="512" }'
     text = "\n".join([*declarations, *functions, attributes])
     for name in re.findall(f"@{symbols.PREFIX}(\\w+)", "".join(declarations)):
         llvm.add_symbol(_linked(symbols.PREFIX + name), symbols.address(name))
-    machine, passes = _generator(host(), sources[0].hasty)
+    kind = host(), any(source.hasty for source in sources.values())
+    machine, passes = _generator(*kind)
     # A context keeps every constant that it has met, so each module gets its own.
     with _context() as context, llvm.parse_assembly(_spelled(text), context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         tuned = () if _IS_OLD else [llvm.create_pass_builder(machine, llvm.PipelineTuningOptions())]
         passes.run(module, *tuned)
-        return bytes(machine.emit_object(module))
+        code = _emitted(machine, module)
+    _idle(*kind).append((machine, passes))
+    return code
+
+
+def _emitted(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object(module)`, but outside llvmlite's one lock for the whole process.
+
+    LLVM itself lets threads work at once, given a generator and a context for each.
+    """
+    library = llvm.ffi.lib
+    emit = library.LLVMPY_TargetMachineEmitToMemory
+    with llvm.ffi.OutputString() as error:
+        if not (made := getattr(emit, "_cfn", emit)(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(library.LLVMPY_GetBufferStart(made), library.LLVMPY_GetBufferSize(made))
+    library.LLVMPY_DisposeMemoryBuffer(made)
+    return code
+
+
+def _side_by_side(sources: Mapping[str, Source]) -> list[bytes]:
+    """Compile on several cores. Each takes the longest of what is left, a few at a time."""
+    cores = min(os.cpu_count() or 1, tuning.COMPILING_THREADS)
+    size = max(sum(len(x.text) for x in sources.values()) // (4 * cores), tuning.LEAST_MODULE)
+    names = {source: name for name, source in sources.items()}
+    waiting = deque(_batches(sorted(names, key=lambda x: -len(x.text)), size))
+    codes: list[bytes] = []
+    errors: list[Exception] = []
+
+    def work() -> None:
+        try:
+            while batch := waiting.popleft():
+                codes.append(_object_code({names[source]: source for source in batch}))
+        except Exception as error:
+            errors.append(error)
+
+    helpers = [threading.Thread(target=work) for _ in range(min(cores, len(waiting)) - 1)]
+    waiting += [[]] * cores  # an end for each
+    for helper in helpers:
+        with suppress(RuntimeError):  # at shutdown or a limit on threads, the caller does it all
+            helper.start()
+    work()
+    for helper in filter(threading.Thread.is_alive, helpers):
+        helper.join()
+    if errors:
+        raise errors[0]
+    return codes
 
 
 def _linked(name: str) -> str:
@@ -140,13 +197,14 @@ def _spelled(text: str) -> str:
     return re.sub(r"splat(\d+) \(([^)]*)\)", lambda m: f"<{', '.join([m[2]] * int(m[1]))}>", text)
 
 
-def _load(code: bytes) -> Any:
-    """Return an engine that holds `code` ready to run, and nothing else."""
+def _load(codes: Iterable[bytes]) -> Any:
+    """Return an engine that holds `codes` ready to run, and nothing else."""
     empty = llvm.parse_assembly("")
     engine = llvm.create_mcjit_compiler(empty, host().machine())
     engine.remove_module(empty)
     empty.close()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    for code in codes:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
 
@@ -161,11 +219,13 @@ def compiled(sources: Iterable[Source]) -> dict[Source, Function]:
     """Return machine code for each source, compiling those that have none yet."""
     with _lock:
         found = {source: _alive.get(source) for source in sources}
-        for batch in _batches([source for source, function in found.items() if function is None]):
+        missing = [source for source, function in found.items() if function is None]
+        for batch in _batches(missing, tuning.MOST_AT_ONCE):
+            named = {f"f{k}": source for k, source in enumerate(batch)}
             with _uninterrupted():
                 _free_unused()
-                engine = _load(_object_code(batch))
-                made = [Function(engine.get_function_address(f"f{k}")) for k in range(len(batch))]
+                engine = _load(_side_by_side(named))
+                made = [Function(engine.get_function_address(name)) for name in named]
                 _engines.append((engine, [weakref.ref(function) for function in made]))
                 for source, function in zip(batch, made, strict=True):
                     found[source] = _alive[source] = function
@@ -200,15 +260,15 @@ def _uninterrupted() -> Iterator[None]:
             handler(*held[0])
 
 
-def _batches(sources: list[Source]) -> Iterable[list[Source]]:
-    """Split the work so that LLVM returns to Python, and so to Ctrl-C, several times a second."""
+def _batches(sources: list[Source], enough: int) -> Iterable[list[Source]]:
+    """Gather sources that are equally hasty until they have `enough` text."""
     for hasty in (False, True):
         batch: list[Source] = []
         size = 0
         for source in (source for source in sources if source.hasty == hasty):
             batch.append(source)
             size += len(source.text)
-            if size > 400_000:
+            if size > enough:
                 yield batch
                 batch, size = [], 0
         if batch:

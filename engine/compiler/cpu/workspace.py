@@ -129,6 +129,11 @@ def _ask() -> Source:
     return code.finish()
 
 
+def door_sources() -> list[Source]:
+    """Return what every run needs, so that it can be compiled beside the first program."""
+    return [_entry(), _ask()]
+
+
 class _MethodDef(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -141,7 +146,7 @@ class _MethodDef(ctypes.Structure):
 @cache
 def _doors() -> tuple[Callable[[NDArray[Any], object], Callable[..., object]], int]:
     """Return what makes the way in for some shared memory, and the address of the way back."""
-    entry, ask = native.compiled([_entry(), _ask()]).values()
+    entry, ask = native.compiled(door_sources()).values()
     definition = _MethodDef(b"run", entry.address, _METH_FASTCALL, None)
     # Python reads the definition even while it frees a function at shutdown.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, entry, ask)))

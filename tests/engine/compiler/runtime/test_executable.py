@@ -223,7 +223,7 @@ def test_kernels_compile_for_arm(threads, processor, monkeypatch):
     native.llvm.initialize_all_asmprinters()
     apple = native.Processor("arm64-apple-darwin", "apple-m1", "")
     monkeypatch.setattr(native, "host", lambda: apple)
-    code = native._object_code(list(sources))
+    code = native._object_code({f"f{k}": x for k, x in enumerate(sources)})
     assert code[:8].hex() == "cffaedfe0c000001"  # 64-bit Mach-O, for ARM
     assert len(sources) >= 4 and f"_f{len(sources) - 1}\0".encode() in code
 
