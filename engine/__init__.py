@@ -81,7 +81,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'engine' has no attribute {name!r}")
-    with collections_put_off():
+    with collections_put_off(lasting=True):
         globals()[name] = getattr(importlib.import_module(f"engine.{_LAZY[name]}"), name)
     return globals()[name]
 

@@ -9,6 +9,7 @@ from engine.forking import in_child
 RARELY = 1_000_000  # new objects between two collections, in place of some hundreds
 
 _usual: list[int] = []  # the user's setting, while ours is in force
+_spared = 0  # objects that have grown old without a search
 
 
 def _restore() -> None:
@@ -19,9 +20,23 @@ def _restore() -> None:
 in_child(_restore)  # the thread that would restore it may not be in the child
 
 
+def _spare(count: int) -> bool:
+    """Move all young objects to the oldest generation at once, and say whether that was allowed.
+
+    It puts the next full search off too, so it is done for a process's first million alone.
+    """
+    global _spared
+    if _spared + count > RARELY or gc.get_freeze_count():  # the user's must stay frozen
+        return False
+    _spared += count
+    gc.freeze()
+    gc.unfreeze()
+    return True
+
+
 @contextmanager
-def collections_put_off() -> Iterator[None]:
-    """Run a block that makes many objects which all stay alive, such as weights or a trace."""
+def collections_put_off(lasting: bool = False) -> Iterator[None]:
+    """Run a block that makes many objects, which mostly stay alive, or all do if `lasting`."""
     usual = gc.get_threshold()[0]
     if not (0 < usual < RARELY and gc.isenabled()):
         yield
@@ -30,7 +45,7 @@ def collections_put_off() -> Iterator[None]:
         _usual.append(usual)
         gc.set_threshold(RARELY)
         yield
-        if gc.get_count()[0] > 10 * usual:
+        if (count := gc.get_count()[0]) > 10 * usual and not (lasting and _spare(count)):
             gc.collect(1)  # one search, where they would have had one in each young generation
     finally:
         _restore()

@@ -212,7 +212,7 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Ar
         array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
     store = Store(array.astype(dtype, copy=False), label)
     index = np.arange(array.size).reshape(array.shape, order="F").ravel()
-    with collections_put_off() if array.size > MANY else nullcontext():
+    with collections_put_off(lasting=True) if array.size > MANY else nullcontext():
         objects = store.leaves(index).reshape(array.shape)
     made = objects.view(Array)
     if array.size:

@@ -1,12 +1,13 @@
 import gc
 import pickle
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from engine import Leaves, dot, jit, values
+from engine import Leaves, collector, dot, jit, values
 
 
 def test_threads_that_call_backward_lose_no_gradient():
@@ -41,6 +42,30 @@ def test_making_many_leaves_does_not_run_a_collector_that_is_off():
         gc.callbacks.pop()
         gc.enable()
     assert not runs
+
+
+def test_making_many_leaves_neither_freezes_nor_thaws_anything(monkeypatch):
+    monkeypatch.setattr(collector, "_spared", 0)
+    before = gc.get_freeze_count()
+    values(np.zeros(20_000))
+    assert gc.get_freeze_count() == before
+    gc.freeze()
+    try:
+        values(np.zeros(20_000))
+        assert gc.get_freeze_count() > before + 10_000
+    finally:
+        gc.unfreeze()
+
+
+def test_cycles_of_many_leaves_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(collector, "_spared", collector.RARELY - 30_000)
+    cycles = []
+    for _ in range(3):
+        cycle = values(np.zeros(20_000))
+        cycle.me = cycle
+        cycles.append(weakref.ref(cycle))
+        del cycle
+    assert cycles[1]() is None
 
 
 def test_compiling_leaves_the_collector_as_it_was():
