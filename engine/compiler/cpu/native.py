@@ -156,6 +156,7 @@ def _side_by_side(sources: Mapping[str, Source]) -> list[bytes]:
     size = max(sum(len(x.text) for x in sources.values()) // (4 * cores), tuning.LEAST_MODULE)
     names = {source: name for name, source in sources.items()}
     waiting = deque(_batches(sorted(names, key=lambda x: -len(x.text)), size))
+    host()  # whose first call takes the lock that this thread holds
     codes: list[bytes] = []
     errors: list[Exception] = []
 
