@@ -3,6 +3,7 @@
 import sys
 from functools import lru_cache
 from itertools import islice
+from traceback import walk_stack
 from types import CodeType
 
 Expression = tuple[CodeType, int]  # by the offset of its instruction
@@ -23,9 +24,9 @@ def span(code: CodeType, offset: int) -> tuple[tuple[int, int], tuple[int, int]]
     return (first or 0, start or 0), (last or 0, end or sys.maxsize)
 
 
-def is_inside(inner: Expression, outer: Expression) -> bool:
-    """Say whether one expression is a part of another."""
-    if inner[0] is not outer[0]:
-        return False
-    (start, end), (outer_start, outer_end) = span(*inner), span(*outer)
-    return outer_start <= start and end <= outer_end
+def is_being_used(expression: Expression) -> bool:
+    """Say whether an expression is part of one that is running, here or in a caller."""
+    code, (start, end) = expression[0], span(*expression)
+    frames = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code is code)
+    around = (span(code, frame.f_lasti) for frame in frames)
+    return any(first <= start and end <= last for first, last in around)

@@ -236,7 +236,7 @@ def regular_shape(x: Any) -> tuple[int, ...] | None:
 
 
 def _doubles(x: Any) -> Any:
-    return x.astype(float, copy=False) if isinstance(x, np.ndarray) else ops.DETACH(x * 1.0)
+    return x.astype(float) if isinstance(x, np.ndarray) else ops.DETACH(x * 1.0)
 
 
 def floats(x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from engine import tracing
 from engine.arrays.array import Array, places_of
 from engine.arrays.mirror import Mirror
 from engine.arrays.storage import Parameter, Places
-from engine.expressions import is_inside, running_expression
+from engine.expressions import Expression, is_being_used, running_expression
 from engine.value import Value
 
 Table = tuple[Sequence[Value], tuple[int, ...]]
@@ -20,13 +21,15 @@ LARGE = 2048  # leaves. Smaller tables share a buffer, as each one adds to the c
 
 
 def _field(name: str, doc: str) -> Any:
-    """Make `data` or `grad`: a copy, except to a write in the same expression: `p.data[0] = 1`."""
+    """Make `data` or `grad`: a copy, except to the expression that reads it: `clip(p.grad)`."""
+    reads: Counter[Expression] = Counter()  # what an earlier pass of a loop has kept is a copy
 
     def read(self: Leaves) -> NDArray[Any]:
         reading = running_expression()
+        reads[reading] = count = reads[reading] + 1
 
         def changed(numbers: NDArray[Any]) -> None:
-            if is_inside(reading, running_expression()):
+            if reads[reading] == count and is_being_used(reading):
                 write(self, numbers)
 
         return Mirror.of(self.places.read(name), changed)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, contract, reduce
+from engine.arrays.basis import array, cast, contract, reduce
 from engine.arrays.reductions import widened
 from engine.arrays.table import UFUNCS, axes_of, implements
 from engine.tracing import recorder
@@ -26,7 +26,8 @@ def _tidy(x: Any, labels: list[Any], sizes: dict[Any, int], needed: set[Any]) ->
         grids = dict(zip(once, np.ix_(*[np.arange(sizes[k]) for k in once]), strict=True))
         x, labels = x[tuple(grids[label] for label in labels)], once
     if alone := [k for k, label in enumerate(labels) if label not in needed]:
-        x, labels = reduce(ops.ADD, x, alone), [label for label in labels if label in needed]
+        x = cast(reduce(ops.ADD, x, alone), x.dtype)
+        labels = [label for label in labels if label in needed]
     return x, labels
 
 

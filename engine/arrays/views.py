@@ -20,7 +20,7 @@ def shape_of(a: Any) -> tuple[int, ...]:
 
 implements("ndim")(lambda a: len(shape_of(a)))
 implements("size")(lambda a, axis=None: math.prod(shape_of(a)) if axis is None else a.shape[axis])
-implements("copy")(lambda a, order="K", subok=False: array(a).copy())
+implements("copy")(lambda a, order="K", subok=False: array(a).copy(order))
 
 
 @implements("reshape")

@@ -128,13 +128,26 @@ def test_a_write_in_the_expression_that_reads_the_numbers_reaches_the_leaves():
     assert [leaf.data for leaf in p] == [10, 6, 16]
 
 
-def test_numbers_that_are_kept_or_passed_on_are_a_copy():
+def test_a_helper_changes_the_numbers_that_it_is_given_but_not_those_that_it_kept():
+    p, kept = Leaves([*values([1.0, 2.0]), Value(3.0)]), []
+
+    def halve(numbers):
+        numbers *= 0.5
+        for earlier in kept:
+            earlier += 100
+        kept.append(numbers)
+
+    for _ in range(2):
+        halve(p.data)
+    assert p.data.tolist() == [0.25, 0.5, 0.75]
+
+
+def test_numbers_that_are_kept_are_a_copy():
     p = Leaves(values([1.0, 2.0]))
     average, kept = p.data, [p.data]
     average *= 0.5
     average[0] += p.data[1]
     np.add(kept[0], p.data, out=kept[0])
-    (lambda numbers: numbers.fill(0))(p.data)
     assert (p.data.tolist(), average.tolist(), kept[0].tolist()) == ([1, 2], [2.5, 1], [2, 4])
 
 

@@ -345,6 +345,8 @@ class Kept:
                 always = type(self.count) is int and self.count != MOST and not self.stop
                 if type(x) is Maybe and always and type(finals[name]) is not Maybe:
                     x = x.missing if finals[name] is x.missing else x.value
+                if always and type(x) is Traced is type(finals[name]):
+                    x.kind = x.kind.or_else(finals[name].kind.ways)
                 place.set(x)
             else:
                 place.set(self.lost[name])

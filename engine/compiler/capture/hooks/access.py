@@ -267,6 +267,12 @@ def item(owner: Any, key: Any) -> Any:
     return see(owner[key] if type(key) in (int, str) else fresh(owner[key]))
 
 
+def flat_item(owner: Any, key: Any) -> Any:
+    """Return `owner.flat[key]`, which for an array is never a view."""
+    x = item(see(attribute(owner, "flat")), key)
+    return fresh(x.copy()) if isinstance(owner, np.ndarray) and isinstance(x, np.ndarray) else x
+
+
 def can_search(table: Any, key: Any) -> bool:
     """Say whether to compare a traced key with each of a dict's. A Value is found by identity."""
     is_small = type(table) is dict and len(table) <= _MOST_KEYS

@@ -343,4 +343,5 @@ HOOKS = SimpleNamespace(
     searching=lambda function: prelude.first if function is next else function,
     unary=operators.unary, Managed=Managed, generated=generated, assign=assign,
     returned=returned, spread=lambda items: access.see(fresh(callee(list)(items))),
+    flat_item=access.flat_item,
 )  # fmt: skip

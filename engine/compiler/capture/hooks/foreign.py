@@ -30,9 +30,9 @@ from engine.compiler.capture.rewriting.functions import is_rewritten
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.scalars import BRANCHES, FLOAT
+from engine.compiler.capture.stand_ins.scalars import BRANCHES, FLOAT, Traced, cast
 from engine.compiler.capture.stand_ins.stacking import is_number
-from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes, Kind
 from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
 from engine.compiler.capture.tape.tape import Tape
 from engine.value import Value
@@ -50,6 +50,7 @@ _DISPATCHER = type(np.sum)
 # NumPy's functions and methods that store into their first argument.
 _STORES = {"at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
 _STORING_METHODS = _STORES | {"sort", "partition"}
+_GIVE_PYTHONS = {"item", "tolist", "size", "real"}  # numbers. The rest give NumPy's.
 
 
 def deep(tape: Tape, x: Any, depth: int = 3) -> Any:
@@ -97,7 +98,11 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
     is_ours = package_of(function) == "engine"
     try:
         if _is_numpys(function, owner):
-            return fresh(_call_numpy(tape, function, owner, is_traced, args, kwargs))
+            result = _call_numpy(tape, function, owner, is_traced, args, kwargs)
+            is_python = type(result) is Traced and result.__class__ in (bool, int, float)
+            if is_python and function.__name__ not in _GIVE_PYTHONS:
+                return cast(result, Kind(result.kind.dtype))
+            return fresh(result)
         if is_traced and (ours := replacement(function)):
             is_math = getattr(function, "__module__", "") == "math"
             return checked_math(ours, *args) if is_math else ours(*args, **kwargs)

@@ -47,6 +47,7 @@ from engine.compiler.capture.stand_ins.scalars import (
     cast,
     kind_of,
     operate,
+    refuse_types,
 )
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
@@ -59,6 +60,7 @@ from engine.watching.likeness import stored
 Function = Callable[..., Any]
 SUBSTITUTES: dict[Any, Function] = {}
 _A_VALUE = constant(0.0)
+_ONE_TYPE = "Give it one type on every way there, as with float(x)."
 DECLINED: Any = object()  # from a substitute: the real function will do
 
 
@@ -250,6 +252,8 @@ def _isinstance(x: Any, kinds: Any) -> Any:
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
     if type(x) is Traced and any(isinstance(z, kinds) for z in (0, 0.0, np.float64(0), _A_VALUE)):
         _settle_type(x)
+    if type(x) is Traced and len({issubclass(k.type, kinds) for k in x.kind.ways}) > 1:
+        refuse_types(x, _ONE_TYPE)
     return isinstance(x, kinds)
 
 
@@ -286,6 +290,8 @@ def _type(*args: Any) -> Any:
         )
     _settle_type(args[0])
     kind = type(args[0])
+    if kind is Traced and args[0].kind.others:
+        refuse_types(args[0], _ONE_TYPE)
     return args[0].__class__ if issubclass(kind, STAND_INS) else str if kind is Text else kind
 
 

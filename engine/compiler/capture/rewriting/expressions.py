@@ -104,6 +104,9 @@ class Expressions(ast.NodeTransformer):
         return ast.Subscript(hook("Attributes", owner), ast.Constant(name), node.ctx)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        match node:
+            case ast.Subscript(ast.Attribute(array, "flat"), part, ast.Load()):
+                return hook("flat_item", self.visit(array), self.visit(part))
         owner, key = self.visit(node.value), self.visit(node.slice)
         if isinstance(node.ctx, ast.Load):
             return hook("item", owner, key)

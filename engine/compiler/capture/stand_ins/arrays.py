@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -22,11 +22,11 @@ from engine.compiler.capture.stand_ins.memory import (
     nest,
 )
 from engine.compiler.capture.stand_ins.scalars import Operators, Traced, as_python, atom_of, kind_of
-from engine.compiler.capture.tape.kinds import Causes, Kind
+from engine.compiler.capture.tape.kinds import FROM_DATA, Causes, Kind
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, F64, DType
 from engine.op import NUMBERS, Op
-from engine.tracing import TraceError
+from engine.tracing import READS, WRITES, TraceError
 from engine.value import Value
 
 _MASKED = (
@@ -101,7 +101,14 @@ class TracedArray(Methods, _Mutable):
 
     @property
     def data(self) -> Any:
-        return current().number(self)
+        numbers = current().number(self)
+        if self.kind.is_value:
+            numbers.view_.storage.frozen = WRITES
+        return numbers
+
+    @property
+    def grad(self) -> NoReturn:
+        current().refuse(READS, FROM_DATA)
 
     @property
     def real(self) -> TracedArray:
@@ -249,16 +256,23 @@ class TracedArray(Methods, _Mutable):
             new = kind
         else:
             new = Kind(dtype, levels=kind.levels if dtype.kind == "f" else frozenset())
-        return self if new == kind and not copy else TracedArray(whole.copied(self.view_, new))
+        if new == kind and not copy:
+            return self
+        made = whole.copied(self.view_, new)
+        if made.storage.frozen:  # the copy is put off, and still has this one's memory
+            made.storage.order = self.view_.storage.order
+            return TracedArray(made)
+        return TracedArray(whole.laid_out(made, [self.view_]))
 
     def copy(self, order: str = "C") -> TracedArray:
+        if order != "C":
+            return self.T.copy().T if order == "F" else self.astype(object)
         return TracedArray(whole.copied(self.view_))
 
-    def __copy__(self) -> TracedArray:
-        return self.copy()
+    def __copy__(self, *_: Any) -> TracedArray:
+        return self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> TracedArray:
-        return self.copy()
+    __deepcopy__ = __copy__
 
     def item(self, *index: Any) -> Any:
         if not index and self.size != 1:

@@ -14,7 +14,7 @@ from engine.compiler.capture.signature import readable
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View
 from engine.compiler.capture.stand_ins.scalars import Traced, atom_of
-from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, OUTSIDE, Kind
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, OUTSIDE, Kind, is_modest
 from engine.compiler.capture.tape.tape import Tape, current
 from engine.compiler.ir.builder import literal
 from engine.compiler.ir.form import F64, Buffer, Index, Load, Var
@@ -107,7 +107,7 @@ class Externals:
 
     def _written(self, array: NDArray[Any], kind: Kind) -> View:
         uniform = _is_uniform(array)
-        kind = kind._replace(known=uniform and kind.dtype == F64)
+        kind = kind._replace(known=uniform and kind.dtype == F64 and is_modest(array.flat[0]))
         storage = Storage.new(array.shape, kind, array.flat[0] if uniform else None)
         for index in () if uniform else np.ndindex(array.shape):
             storage.store([Index.of(i) for i in index], array[index])
@@ -120,7 +120,9 @@ class Externals:
                 store.shape[::-1], store.data.dtype, store.label or "weights"
             )
             self.used[store] = np.zeros(store.data.size, bool)
-        return self._outermost(self.stores[store], Kind(store.data.dtype, False, OUTSIDE), _WEIGHTS)
+        view = self._outermost(self.stores[store], Kind(store.data.dtype, False, OUTSIDE), _WEIGHTS)
+        view.storage.order = list(range(len(store.shape)))[::-1]  # of the Array of its leaves
+        return view
 
     def at(self, view: View, positions: NDArray[Any]) -> View:
         """Return the elements at some positions in C order."""

@@ -68,6 +68,7 @@ class Storage:
         self.made_by: tuple[Op | None, Sequence[Any]] | None = None  # if all were by one op
         self.in_use: Callable[[], Extent] | None = None  # the rows of a list that grows
         self.span: tuple[int, int] | None = None  # of integers that never change
+        self.order: list[int] | None = None  # of its axes in NumPy's memory, if not surely C's
 
     @classmethod
     def new(cls, shape: Shape, kind: Kind, fill: Any = None) -> Storage:
@@ -125,7 +126,7 @@ class Storage:
         if not self.adapts:
             if new.is_value and old.dtype.kind != "f":
                 current().refuse(_DROPS, FROM_DATA)
-            return old._replace(levels=new.open_levels | old.levels, known=False)
+            return Kind(old.dtype, old.weak, new.open_levels | old.levels)
         return joined(old, new)
 
     def _widen(self, kind: Kind) -> None:

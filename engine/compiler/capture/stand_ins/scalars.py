@@ -23,6 +23,7 @@ from engine.compiler.capture.tape.kinds import (
     TINY,
     Causes,
     Kind,
+    is_modest,
     promoted,
 )
 from engine.compiler.capture.tape.tape import active, current
@@ -43,6 +44,8 @@ _WHOLE = {
 _ON_BOOLS = {integers.BIT_AND: ops.AND, integers.BIT_OR: ops.OR}
 _ON_MASKS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM: ops.AND}
 _DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
+
+_WHOLE_OF_WHOLE = {*_WHOLE, *_DIVISIONS, ops.POW, ops.POWER}
 
 _FEW_PASSES = 1000
 BRANCHES = (
@@ -96,12 +99,12 @@ def kind_of(x: Any) -> Kind:
         return x.kind
     if isinstance(x, np.generic) and x.dtype.kind in "biuf":
         odd = x.dtype.kind == "f" and x.dtype.itemsize not in (4, 8)
-        return Kind(F64 if odd else x.dtype, known=True)
+        return Kind(F64 if odd else x.dtype, known=is_modest(x))
     if not isinstance(x, _NUMBERS):
         raise TypeError(f"expected a real number or a Value, not a {type(x).__name__}")
     small = isinstance(x, int) and abs(x) < 2**63
     kind = PYTHON[bool if type(x) is bool else int if small else float]
-    return kind._replace(known=TINY if small and x in range(128) else 1)
+    return kind._replace(known=TINY if small and x in range(128) else is_modest(x))
 
 
 def causes_of(*things: Any) -> Causes:
@@ -150,14 +153,15 @@ def operate(op: Op, *inputs: Any) -> Any:
     elif kind.dtype == BOOL and op in (ops.SUB, ops.NEG) and not kind.weak:
         raise TypeError("NumPy has no `-` for bools: use `^` or `~` instead")
     elif kind.dtype == BOOL and op not in (ops.WHERE, ops.DETACH, integers.BIT_XOR):
-        kind = kind._replace(dtype=INT)
+        kind = Kind(INT, kind.weak)
     whole = kind.dtype.kind != "f" and (op in _WHOLE or op in COMPARISONS)
-    kind = kind if whole else kind.real
+    keeps_types = kind.dtype.kind == "f" and op in _WHOLE_OF_WHOLE
+    kind = kind if whole or keeps_types else kind.real
     dtype = INT if whole else kind.dtype
     atoms = [atom_of(x, BOOL if k < conditions else dtype) for k, x in enumerate(inputs)]
     tape = current()
     if op in COMPARISONS or op in LOGIC:
-        kind = Kind(BOOL, kind.weak or kind.is_value)
+        kind = Kind(BOOL, kind.weak or kind.is_value).or_else(Kind(BOOL, k.weak) for k in kind.ways)
     elif kind.weak and not kind.is_value:
         _raise_as_python(op, atoms, causes_of(*inputs))
     out = tape.builder.let(op, *atoms)
@@ -232,7 +236,7 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53
     if not is_small:
         _require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
-    return cast(power, kind)
+    return cast(cast(power, PYTHON[int]), kind)
 
 
 def power(x: Any, y: Any) -> Any:
@@ -257,7 +261,15 @@ def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
 def invert(x: Any) -> Any:
     kind = kind_of(x)
     is_mask = kind.dtype == BOOL and not kind.weak
+    if any((k.dtype == BOOL and not k.weak) != is_mask for k in kind.others):
+        refuse_types(x, "Write `not x` for `~x`.")
     return operate(integers.NOT, x) if is_mask else _bitwise(integers.BIT_XOR)(x, -1)
+
+
+def refuse_types(x: Traced, advice: str) -> NoReturn:
+    names = " or ".join(sorted(f"{'' if k.weak else 'np.'}{k.type.__name__}" for k in x.kind.ways))
+    problem = f"needs the type of a number that a traced branch or loop leaves as {names}. {advice}"
+    current().refuse(problem, x.causes - {DATA} or x.causes)
 
 
 def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -333,10 +345,7 @@ class Traced(Operators):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        kind = self.kind
-        if kind.is_value:
-            return Value
-        return type(kind.dtype.type(0).item()) if kind.weak else kind.dtype.type
+        return Value if self.kind.is_value else self.kind.type
 
     def __getattr__(self, name: str) -> Any:
         """Offer what the plain thing has, such as a method that a user has added to Value."""

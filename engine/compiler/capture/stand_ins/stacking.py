@@ -112,6 +112,8 @@ def _mixed(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -
             view = externals.computed(chosen) if source is Value else as_view(chosen, externals)
             parts.append((where, view))
     kinds = [*map(kind_of, singles.values()), *(view.storage.kind for _, view in parts)]
+    if not (all(k.weak for k in kinds) or any(k.is_value for k in kinds)):
+        kinds = [k._replace(weak=False) for k in kinds]  # as Python's numbers are to np.array
     out = View(Storage.new(shape, reduce(joined, kinds)._replace(known=False)), shape)
     for k, x in singles.items():
         out.store([Index.of(int(i)) for i in np.unravel_index(k, shape)], x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import cmp_to_key
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -43,7 +44,7 @@ _UNEQUAL = (
 def element_kind(view: View) -> Kind:
     """Return the kind of an array's elements, which are never Python's own numbers."""
     kind = view.storage.kind
-    return kind._replace(weak=kind.weak and kind.is_value, known=False)
+    return Kind(kind.dtype, kind.weak and kind.is_value, kind.levels)
 
 
 def element(view: View, index: Sequence[Index]) -> Traced:
@@ -126,9 +127,24 @@ def elementwise(function: Callable[..., Any], inputs: Sequence[Any]) -> View:
     """Apply a function of numbers to views and single numbers, with broadcasting."""
     shape = common_shape(*(x.shape for x in inputs if isinstance(x, View)))
     spread = [broadcast(regular(x), shape) if isinstance(x, View) else x for x in inputs]
-    return generate(
+    out = generate(
         shape, lambda i: function(*(element(x, i) if isinstance(x, View) else x for x in spread))
     )
+    return laid_out(out, [x for x in spread if isinstance(x, View)])
+
+
+def laid_out(new: View, sources: Sequence[View]) -> View:
+    """Note the order in which NumPy keeps a result's axes: its sources', where those agree."""
+    if (rank := len(new.shape)) < 2:
+        return new
+    tables = [_strides_in_numpy(view) for view in sources]
+
+    def compare(a: int, b: int) -> int:
+        is_outer = {abs(s[a]) > abs(s[b]) for s in tables if s[a] and s[b]} == {True}
+        return -1 if is_outer else 0
+
+    new.storage.order = sorted(range(rank), key=cmp_to_key(compare))
+    return new
 
 
 def copied(view: View, kind: Kind | None = None) -> View:
@@ -144,6 +160,8 @@ def copied(view: View, kind: Kind | None = None) -> View:
     ):
         twin = Storage(storage.buffer, kind, storage.causes, COPY)
         twin.span, twin.region = storage.span, storage.region
+        followers = [[step == 0 for step in column] for column in zip(*view.steps, strict=True)]
+        twin.order = sorted(range(len(followers)), key=followers.__getitem__)  # C's, for the view
         return View(twin, view.shape, view.origin, view.steps, view.causes)
     source = regular(view)
     out = generate(view.shape, lambda index: cast(source.load(index), kind))
@@ -216,14 +234,22 @@ def contract(x: View, y: View, labels: Sequence[Sequence[int]]) -> View:
     return View(out, shape) if wide == kind else copied(View(out, shape), kind)
 
 
+def _strides_in_numpy(view: View) -> list[int]:
+    if isinstance(view.memory, Flat):
+        return [step for (step,) in view.steps]
+    lengths = view.memory.buffer.shape
+    order = view.memory.order or range(len(lengths))
+    units = [math.prod(lengths[k] for k in order[order.index(a) + 1 :]) for a in range(len(order))]
+    return [sum(map(operator.mul, steps, units)) for steps in view.steps]
+
+
 def _runs(view: View) -> list[tuple[int, int]] | None:
     """Join the axes that follow each other in memory. Return each run's length and stride."""
-    lengths = view.memory.buffer.shape if isinstance(view.memory, Storage) else (1,)
     if Traced in map(type, view.shape):
         return None
-    units, runs = [math.prod(lengths[k + 1 :]) for k in range(len(lengths))], [(1, 1)]
-    for n, steps in zip(view.shape[::-1], view.steps[::-1], strict=True):
-        stride, (length, inner) = sum(map(operator.mul, steps, units)), runs[-1]
+    runs = [(1, 1)]
+    for n, stride in zip(view.shape[::-1], _strides_in_numpy(view)[::-1], strict=True):
+        length, inner = runs[-1]
         if stride == length * inner:
             runs[-1] = n * length, inner
         elif n != 1:

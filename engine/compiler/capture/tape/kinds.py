@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +36,8 @@ class Kind(NamedTuple):
     dtype: DType
     weak: bool = False  # it follows float32: a Python number, or a Value that is no weight
     levels: frozenset[Level] = frozenset()
-    known: int = 0  # 1 for a constant, which any float holds well enough, or TINY
+    known: int = 0  # 1 for a constant that any float holds well enough, or TINY
+    others: frozenset[Kind] = frozenset()  # what it is instead in some calls, or in some passes
 
     @property
     def is_value(self) -> bool:
@@ -49,7 +51,25 @@ class Kind(NamedTuple):
     @property
     def real(self) -> Kind:
         """The kind of a quotient or a sine of these."""
-        return self if self.dtype.kind == "f" else self._replace(dtype=F64)
+        if self.dtype.kind == "f" and not self.others:
+            return self
+        dtype = self.dtype if self.dtype.kind == "f" else F64
+        return self._replace(dtype=dtype).or_else([kind.real for kind in self.others])
+
+    @property
+    def ways(self) -> list[Kind]:
+        """List the types that the plain run may have here."""
+        return [Kind(self.dtype, self.weak), *self.others]
+
+    @property
+    def type(self) -> Any:
+        """The class of such a number, if it is no Value."""
+        return type(self.dtype.type(0).item()) if self.weak else self.dtype.type
+
+    def or_else(self, ways: Iterable[Kind]) -> Kind:
+        """Return this kind for a number that may really have any of those. A Value is a Value."""
+        others = frozenset(() if self.is_value else ways) - {Kind(self.dtype, self.weak)}
+        return self._replace(others=others)
 
 
 PYTHON: dict[type, Kind] = {
@@ -67,18 +87,28 @@ def promoted(kinds: Sequence[Kind]) -> Kind:
         strong = {kind.dtype for kind in values if not kind.weak}
         levels = frozenset().union(*(kind.levels for kind in values))
         return Kind(F32 if strong == {F32} else F64, not strong, levels)
+    if any(kind.others for kind in kinds):
+        first, *ways = map(promoted, product(*(kind.ways for kind in kinds)))
+        return first.or_else(ways)
     if all(kind.weak for kind in kinds):
         return Kind(np.result_type(*(kind.dtype for kind in kinds)), weak=True)
     dtype = np.result_type(*(k.dtype.type(0).item() if k.weak else k.dtype for k in kinds))
     return Kind(dtype)
 
 
+def is_modest(x: Any) -> bool:
+    """Say whether float32 holds a constant exactly, or else to a fraction of 1 and of itself."""
+    with np.errstate(over="ignore"):
+        return bool(x != x or 1e-30 < abs(x) < 2**16 or float(np.float32(x)) == x)
+
+
 def joined(old: Kind, new: Kind) -> Kind:
     """Return a kind that holds the numbers of both, with no loss."""
     kind = promoted([old, new])._replace(levels=old.open_levels | new.open_levels)
     if kind.dtype == F32 and any(k.dtype != F32 and not k.known for k in (old, new)):
-        return Kind(F64, True, kind.levels)
+        kind = Kind(F64, True, kind.levels)
     is_narrow = kind.dtype.kind in "iu" and kind.dtype != INT
     if is_narrow and any(k.weak and k.dtype == INT and k.known < TINY for k in (old, new)):
-        return PYTHON[int]
-    return kind._replace(known=min(old.known, new.known))
+        kind = PYTHON[int]
+    kind = kind._replace(known=min(old.known, new.known))
+    return kind if old == new else kind.or_else(old.ways + new.ways)
