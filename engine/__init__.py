@@ -19,7 +19,6 @@ from engine.derivatives import (
     value_and_grad,
     vjp,
 )
-from engine.derivatives.gradcheck import gradcheck
 from engine.functions import (
     batch_mean,
     batch_size,
@@ -43,6 +42,7 @@ if TYPE_CHECKING:
     from engine.compiler.runtime.descent import Descent
     from engine.compiler.runtime.stretches import NonFinite
     from engine.compiler.runtime.update import Update
+    from engine.derivatives.gradcheck import gradcheck
     from engine.visual import draw, first_nonfinite, walk
 
 exp, expm1, log, log1p, sqrt = ops.EXP, ops.EXPM1, ops.LOG, ops.LOG1P, ops.SQRT
@@ -64,7 +64,7 @@ __all__ = [  # noqa: RUF022
     "draw", "walk", "first_nonfinite",
 ]  # fmt: skip
 
-# LLVM and Graphviz load when one of these is first used.
+# These load when they are first used, and with them LLVM and Graphviz.
 _LAZY = {
     "jit": "compiler.jit",
     "Update": "compiler.runtime.update",
@@ -72,6 +72,7 @@ _LAZY = {
     "NonFinite": "compiler.runtime.stretches",
     "set_threads": "compiler.cpu.threads",
     "get_threads": "compiler.cpu.threads",
+    "gradcheck": "derivatives.gradcheck",
     "draw": "visual",
     "walk": "visual",
     "first_nonfinite": "visual",

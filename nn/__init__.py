@@ -1,6 +1,8 @@
 """Neural networks, written as scalar code on Values."""
 
-from nn.digits import load_mnist, read_digit_image, read_digits
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from nn.fitting import History, fit, predict
 from nn.layers import (
     GRU,
@@ -27,6 +29,9 @@ from nn.optimizers import SGD, Adam, AdamW, Optimizer
 from nn.plots import plot_boundary, plot_loss
 from nn.weights import load, save
 
+if TYPE_CHECKING:
+    from nn.digits import load_mnist, read_digit_image, read_digits
+
 __all__ = [  # noqa: RUF022
     "Module", "Neuron", "Layer", "MLP", "Embedding", "Sequential", "Linear", "Dropout",
     "Conv2d", "MaxPool2d", "AvgPool2d", "LayerNorm", "BatchNorm1d", "BatchNorm2d",
@@ -38,3 +43,14 @@ __all__ = [  # noqa: RUF022
 ]  # fmt: skip
 
 __library__ = True  # so that the engine's errors name the user's line, and none of ours
+
+
+def __getattr__(name: str) -> Any:
+    """Load the readers of digits, with their archive formats, when one is first used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'nn' has no attribute {name!r}")
+    return getattr(importlib.import_module("nn.digits"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

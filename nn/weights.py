@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import uuid
 import zlib
 from collections.abc import Collection
 from pathlib import Path
@@ -127,7 +126,7 @@ def _replace(path: Path, content: bytes) -> None:
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
     if path.exists() and not path.is_file():
         raise OSError(f"cannot save to {path}: it is a folder or a device, not a file")
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f".{os.urandom(16).hex()}.part")
     try:
         with draft.open("xb") as file:
             if path.exists():
