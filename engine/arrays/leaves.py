@@ -61,7 +61,7 @@ class Leaves(list[Value]):
         self._tables += [x for x in tables if len(x[0]) >= LARGE and type(x[0][0]) is Value]
         if type(leaves) is Array:
             self._places += filter(None, [places_of(leaves)])
-            leaves = leaves.view(np.ndarray).ravel().tolist()
+            leaves = leaves.view(np.ndarray).flat
         super().__init__(leaves)
 
     @classmethod

@@ -84,7 +84,7 @@ def _derivative(
     if not callable(f):
         raise TypeError(f"expected a function to differentiate, not a {type(f).__name__}")
     several = isinstance(argnums, Sequence)
-    wanted = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    wanted = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
 
     @wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:

@@ -204,7 +204,10 @@ class Watch:
         yield from (fact for _, fact in self._places.values())
         for mapping, saved, what in self._dicts.values():
             forgotten = self._forgotten.get(id(mapping), set())
-            yield _keys(saved, "{1}", what, mapping, forgotten)
+            if type(mapping) is dict and [*map(type, saved)] in ([], [str]) and not forgotten:
+                yield Fact(what, "len({1}) == {0}", (len(saved), mapping))  # its item is next
+            else:
+                yield _keys(saved, "{1}", what, mapping, forgotten)
             if type(mapping) is dict and len(saved) <= _SHORT:
                 yield from (_item(mapping, k, saved[k], what) for k in saved if k not in forgotten)
             elif forgotten:

@@ -143,7 +143,7 @@ class Function:
     @cached_property
     def leaves(self) -> tuple[Value, ...]:
         """The captured leaves, each once."""
-        groups = (x.ravel().tolist() if isinstance(x, np.ndarray) else x for x in self.captured)
+        groups = (x.flat if isinstance(x, np.ndarray) else x for x in self.captured)
         return tuple(dict.fromkeys(chain.from_iterable(groups)))
 
     @cached_property

@@ -24,40 +24,38 @@ from engine.compiler.runtime.pieces import result, stacked
 from engine.compiler.runtime.traces import Traced
 from engine.derivatives import is_nested
 from engine.tracing import recorders
+from engine.watching.likeness import ABSENT
 
 Way = Callable[..., Any]
 
 _TEMPLATE = """
 def bind(general, driver):
-    def shortcut(*args, **kwargs):
-        if len(args) != {count} or {other_keywords} or recorders:
-            return general(*args, **kwargs)
-        {names} = {arguments}
-        {body}
+    def shortcut({parameters}/, *more, **kwargs):
+        if not (more or {other_keywords} or recorders):
+            {keywords}
+            if {tests} and unchanged():
+                {body}
+        return general(*given({args}*more), **kwargs)
     return shortcut
 """
-_DRIVEN = """
-        if {tests} and unchanged(){implicit}:
-            return driver({pieces}, args, kwargs)
-        return general(*args, **kwargs)
-"""
 _DIRECT = """
-        try:
-            kit = free.pop() if {tests} and unchanged() else None
-        except IndexError:
-            kit = None
-        if kit is None:
-            return general(*args, **kwargs)
-        try:
-            run, {kit} = kit
-            {lines}
-            run({arrays})
-            return {result}
-        except Careful:
-            return general(*args, **kwargs)
-        finally:
-            free.append(kit)
+                try:
+                    run, {kit} = kit = free.pop()
+                except IndexError:  # another call has it
+                    return general({args}**kwargs)
+                try:
+                    {lines}
+                    run({arrays})
+                    return {result}
+                except Careful:
+                    pass
+                finally:
+                    free.append(kit)
 """
+
+
+def _given(*args: Any) -> list[Any]:
+    return [x for x in args if x is not ABSENT]
 
 
 class _Unsuited(Exception):
@@ -177,7 +175,7 @@ class _Writer:
         build = self.name(stacked if stacks else result)
         return f"{build}({self.name(signature)}, iter(({arrays})))"
 
-    def direct(self, executable: Executable, way: str) -> str:
+    def direct(self, executable: Executable, way: str, args: str) -> str:
         traced, function = self.traced, self.function
         if traced.key.rows:
             self.lines.append(f"{self.cell(INT)} = count")
@@ -186,7 +184,7 @@ class _Writer:
         returned = self.result(returns, list(function.outputs), stacks=way == "map")
         self.names["free"] = [(executable.entry(), *self.kit)]
         return _DIRECT.format(
-            tests=" and ".join(self.tests),
+            args=args,
             kit="".join(f"k{k}, " for k in range(len(self.kit))),
             lines="; ".join(self.lines),
             arrays=", ".join(self.arrays),
@@ -209,21 +207,27 @@ class _Writer:
             self.argument(names[k], signature, key.rows > 0 and k < len(key.args), k - 1 in padded)
         if function.stores or not executable:
             self.tests.append(f"is_nested() is {key.nested}")
-        pieces, implicit = f"[{', '.join(self.pieces)}]", ""
-        if self.traced.trace.implicit:
-            pieces, implicit = "pieces", f" and add_implicit(pieces := {pieces})"
-        driven = _DRIVEN.format(tests=" and ".join(self.tests), pieces=pieces, implicit=implicit)
+        positional, keywords = names[bool(padded) : len(key.args)], names[len(key.args) :]
+        args, pieces = "".join(f"{name}, " for name in positional), ", ".join(self.pieces)
+        if executable:
+            body = self.direct(executable, way, args)
+        elif self.traced.trace.implicit:
+            body = f"if add_implicit(pieces := [{pieces}]): return driver(pieces, ({args}), kwargs)"
+        else:
+            body = f"return driver([{pieces}], ({args}), kwargs)"
         source = _TEMPLATE.format(
-            count=len(key.args) - bool(padded),
-            other_keywords=f"tuple(kwargs) != {self.name(key.names)}" if key.names else "kwargs",
-            names="".join(f"{name}, " for name in names[bool(padded) :]),
-            arguments="*args, *kwargs.values()" if key.names else "args",
-            body=self.direct(executable, way) if executable else driven,
+            parameters=args.replace(",", "=ABSENT,"),
+            other_keywords=f"tuple(kwargs) != {self.name(key.names)}" if keywords else "kwargs",
+            keywords=f"{', '.join(keywords)}, = kwargs.values()" if keywords else "",
+            tests=" and ".join(self.tests),
+            body=body,
+            args=args,
         )
         namespace: dict[str, Any] = self.names | {
             "ndarray": np.ndarray, "empty": np.empty, "recorders": recorders, "Careful": Careful,
             "is_nested": is_nested, "unchanged": self.traced.trace.unchanged,
             "add_implicit": self.traced.add_implicit, "padded": lengths.padded,
+            "ABSENT": ABSENT, "given": _given,
         }  # fmt: skip
         # Under the engine's folder, so that no message takes it for the user's line.
         exec(compile(source, Path(__file__).with_name("<shortcut>"), "exec"), namespace)

@@ -56,7 +56,7 @@ def as_view(x: Any, externals: Externals) -> View:
     if array.dtype != object or (array.ndim == 0 and array.item() is x):
         raise TypeError(f"expected real numbers, Values or arrays of them, not {x!r:.80}")
     if array.size and (places := places_of(array)) and len(places.stores) == 1:
-        return externals.leaves(places.stores[0], places.index.reshape(array.shape), array.ravel())
+        return externals.leaves(places.stores[0], places.index.reshape(array.shape), array)
     return stacked(np.asarray(array).ravel().tolist(), array.shape, externals)
 
 
