@@ -16,7 +16,8 @@ PRELUDE = """
 import numpy as np
 from numpy import linalg as la, nan, inf
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg as sla, special as sp
+from scipy import linalg as sla, signal, special as sp
+from scipy.spatial import distance
 
 mask = np.array([True, False, True, True, False])
 holes = np.where(np.arange(12).reshape(3, 4) % 5 == 1, nan, 0.0)
@@ -55,6 +56,7 @@ np.nan_to_num(A + holes, nan=2), np.nan_to_num(v + [inf, 0, 0, -inf, 0], posinf=
 np.sinc(v), np.sinc(p - 0.15), np.real(v), np.imag(v), np.isposinf(v), np.isneginf(v)
 np.isclose(v, p, atol=0.5), np.allclose(v, v), np.array_equal(v, p)
 np.array_equal(A + holes, A + holes, True), np.iscomplexobj(v), np.isrealobj(v)
+np.isin(np.arange(5), np.argsort(v)[:2]), np.isin(A, A[0])
 """
 REDUCTIONS = """
 np.sum(T), T.sum((0, 2), keepdims=True), np.sum(v, where=v > 0, initial=1), np.sum(s), v[:0].sum()
@@ -117,6 +119,7 @@ np.take(v, [7], mode="wrap"), np.take_along_axis(A, np.argsort(B.T), 1), np.diag
 la.diagonal(T), la.trace(T), np.choose([0, 1, 0, 1, 1], [v, s]), np.compress(mask, v)
 S[np.tril_indices_from(S)], S[np.triu_indices_from(S, 1)], S[np.diag_indices_from(S)]
 np.zeros(2, np.result_type(v > 0, int)), A[np.ix_(np.argsort(S[0]), [1, 3])]
+T[np.unravel_index(np.argmax(T), T.shape)], np.unravel_index(np.argsort(v), (3, 2))
 """
 ASSEMBLY = """
 np.zeros_like(A), np.ones_like(v, shape=2), np.full_like(v, s), np.empty_like(v).shape
@@ -145,6 +148,11 @@ la.matrix_norm(T)
 la.matrix_power(S, 3), la.matrix_power(S, -2), la.matrix_power(S, 0)
 la.solve(wide @ S @ wide.T + np.eye(14), wide @ v[:3]), la.slogdet(wide @ S @ wide.T + np.eye(14))
 la.inv(np.eye(14) + s * wide @ wide.T)[0], la.cholesky(np.eye(14) + s * wide @ wide.T)[-1]
+la.svd(A), la.svd(B), la.svd(S, compute_uv=False), la.svd(T, full_matrices=False)
+la.svd(wide * v[:3], False), la.svdvals(A), la.cond(B), la.norm(A, "nuc"), la.norm(B, -2)
+la.pinv(A), la.pinv(T.mT), la.pinv(np.outer(v, p), 1e-9), la.qr(B), la.qr(S), la.qr(T.mT)
+la.lstsq(B, v[:4])[::2], la.lstsq(A, S), la.lstsq(B, A.T + 1)[1][2], la.lstsq(B, v[:4])[3]
+la.lstsq(np.outer(v, p[:2]), p)[1].sum(), np.polyfit(v, p, 2), np.polyfit(v[:4], B, 1, w=p[:4])
 """
 SPECIAL = """
 sp.gammaln(v), sp.gamma(v), sp.digamma(v), sp.digamma(40 * p), sp.gammaln(s)
@@ -159,7 +167,15 @@ sp.softmax(A, axis=0), sp.log_softmax(A, axis=1), sp.polygamma(1, p)
 sla.solve_triangular(S, A), sla.solve_triangular(S, v[:3], "T", True, True, check_finite=False)
 sla.cho_solve(sla.cho_factor(definite(A)), v[:3]), sla.cholesky(definite(A), lower=True)
 sla.cho_solve((la.cholesky(definite(long[:40] * v)), True), long[:40] @ p)
-sla.solve(S, A), sla.inv(S), sla.det(S), sla.norm(v)
+sla.solve(S, A), sla.inv(S), sla.det(S), sla.norm(v), sla.expm(S), sla.expm(T[..., 1:])
+sla.eigh(definite(A))[0], sla.svd(A)[1], distance.cdist(S, B), distance.cdist(S, B, "sqeuclidean")
+distance.cdist(S, S), distance.pdist(B, "cityblock"), distance.pdist(A, "chebyshev")
+signal.convolve(v, p[:2]), signal.convolve(p[:2], v, "same"), signal.fftconvolve(A, S, "valid")
+signal.correlate(v, p[:2], "same"), signal.correlate(S[:2], A, "valid"), signal.correlate(A, B)
+signal.convolve2d(A, B, "same"), signal.convolve2d(A, S[:2, :2], "same", "wrap")
+signal.correlate2d(A, S[:2], "same", "symm"), signal.correlate2d(S[:2], A, "valid")
+signal.lfilter(v[:3], p[:2], long @ v), signal.lfilter([s], [2, -s, 0.1], A, 0)
+signal.lfilter(p, 1, v), np.r_[0, v, s], np.c_[v, p], np.r_[A, B.T]
 """
 # By heading in docs/arrays.md.
 GROUPS = {

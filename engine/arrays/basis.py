@@ -223,3 +223,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return tracer.call(function, *args) if (tracer := recorder()) else function(*args)
 
     return call
+
+
+@compiled
+def demand(holds: Any, problem: str, kind: type[Exception] = ValueError) -> None:
+    """Raise an error unless a condition holds. If it is traced, each call checks it."""
+    if not holds:
+        raise kind(problem)

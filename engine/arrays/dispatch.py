@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays import assembly, elementwise, linalg, products, sorting, views  # noqa: F401
+from engine.arrays import assembly, elementwise, products, rectangles, sorting, views  # noqa: F401
 from engine.arrays.array import Array, anywhere, as_array, floats, holds_values
 from engine.arrays.basis import add_at, array, cast, each, scalar
 from engine.arrays.reductions import kept, logsumexp, running

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.basis import array, scalar
+from engine.arrays.linalg import solve_triangular
+from engine.special import betaln
 
 _OUTSIDE = {  # each method's results below the support and above it
     "pdf": (0.0, 0.0),
@@ -31,7 +33,37 @@ def _states(law: Any, name: str) -> bool:
     return not getattr(law, f"_{name}").__qualname__.startswith("rv_")
 
 
+def _student(x: Any, df: Any) -> Any:
+    n = np.minimum(df, 1e300)
+    return -betaln(n / 2, 0.5) - np.log(n) / 2 - (n + 1) / 2 * np.log1p(x * x / n)
+
+
+def _lognormal(x: Any, s: Any) -> Any:
+    return -((np.log(x) / s) ** 2) / 2 - np.log(s * x * math.sqrt(2 * math.pi))
+
+
+_LOG_DENSITIES = {"t": _student, "lognorm": _lognormal}  # where SciPy's own need plain numbers
+
+
+def _normal(name: str, x: Any, mean: Any = None, cov: Any = 1) -> Any:
+    """The density of `multivariate_normal`, whose covariance must be positive definite."""
+    points, cov = array(x), array(cov)
+    n = np.size(mean) if mean is not None else len(cov) if cov.ndim else 1
+    root = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(n))
+    gaps = (points[..., None] if n == 1 and points.ndim < 2 else points) - (
+        0 if mean is None else array(mean)
+    )
+    steps = solve_triangular(root, gaps.reshape(-1, n).T, lower=True)
+    found = -np.sum(steps * steps + math.log(2 * math.pi), 0) / 2 - np.sum(
+        np.log(np.diagonal(root))
+    )
+    found = np.squeeze(found.reshape(gaps.shape[:-1]))
+    return scalar(found if name == "logpdf" else np.exp(found))
+
+
 def _formula(law: Any, name: str, *inputs: Any) -> Any:
+    if name == "logpdf" and law.name in _LOG_DENSITIES:
+        return _LOG_DENSITIES[law.name](*inputs)
     if name in ("pdf", "pmf") and _states(law, f"log{name}"):  # the other may be compiled C
         return np.exp(_formula(law, f"log{name}", *inputs))
     if name.startswith("log") and not _states(law, name):
@@ -66,5 +98,7 @@ def distribution_method(method: Any) -> Callable[..., Any] | None:
     stats, law = sys.modules.get("scipy.stats"), getattr(method, "__self__", None)
     if stats is None or getattr(method, "__name__", None) not in _OUTSIDE:
         return None
+    if law is stats.multivariate_normal and method.__name__.endswith("pdf"):
+        return partial(_normal, method.__name__)
     is_law = isinstance(getattr(law, "dist", law), (stats.rv_continuous, stats.rv_discrete))
     return partial(_evaluate, law, method.__name__) if is_law else None

@@ -267,6 +267,11 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | ((a != a) & (b != b)) if equal_nan else close
 
 
+@implements("isin")
+def isin(element: Any, test_elements: Any) -> Any:
+    return np.any(numbers(element)[..., None] == numbers(test_elements).ravel(), -1)
+
+
 @implements("real")
 def real(val: Any) -> Any:
     return val

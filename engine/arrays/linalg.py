@@ -4,6 +4,7 @@ Like NumPy's, `cholesky` and `eigh` read one triangle, so only that triangle has
 """
 
 import math
+import sys
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ def _stack_first(x: Any) -> Any:
     return np.moveaxis(x, (0, 1), (-2, -1))
 
 
-def _lapack(name: str, function: Any, inputs: list[Any], shapes: list[Any], rule: Rule) -> Any:
+def lapack(name: str, function: Any, inputs: list[Any], shapes: list[Any], rule: Rule) -> Any:
     """Run a function that returns one array for one shape, and a tuple for several."""
     dtype = real_type(*inputs)
 
@@ -67,9 +68,9 @@ def _with_root(name: str, function: Any, inputs: list[Any], shapes: list[Any], r
     """Also hand `function` the root of a large first input. Compiled code finds that only once."""
     a = inputs[0]
     if a.ndim > 2 or len(a) <= triangles.BLOCK:
-        return _lapack(name, function, inputs, shapes, rule)
+        return lapack(name, function, inputs, shapes, rule)
     root = routine("root", definite.root_of, [a], [(a.shape, real_type(a))])
-    return _lapack(name, function, inputs + root, shapes, lambda *given: [*rule(*given), None])
+    return lapack(name, function, inputs + root, shapes, lambda *given: [*rule(*given), None])
 
 
 def _system(solver: Any, a: Any, b: Any) -> Any:
@@ -110,7 +111,7 @@ def _solve_triangle(lower: bool, a: Any, b: Any) -> Any:
         return [(np.tril if lower else np.triu)(-back @ outputs[0].mT), back]
 
     if not (_is_small(a) or _is_small(b, 1)):
-        return _lapack("solve_triangular", partial(triangles.solve, lower), [a, b], [b.shape], rule)
+        return lapack("solve_triangular", partial(triangles.solve, lower), [a, b], [b.shape], rule)
     order = slice(None, None, 1 if lower else -1)
     found = elimination.substitute(_stack_last(a)[order, order], _stack_last(b)[order])
     return _stack_first(found[order])
@@ -163,7 +164,7 @@ def _cofactors(a: Any) -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
         return [_bends(inputs[0], seeds[0])]
 
-    return _lapack("cofactors", cofactors.slopes, [a], [a.shape], rule)
+    return lapack("cofactors", cofactors.slopes, [a], [a.shape], rule)
 
 
 def _bends(a: Any, direction: Any) -> Any:
@@ -174,14 +175,14 @@ def _bends(a: Any, direction: Any) -> Any:
         parts = _bends(np.where(row, along, x), np.where(row, 0.0, seed))
         return [np.sum(np.where(row, 0.0, parts), -3), _bends(inputs[0], seeds[0])]
 
-    return _lapack("bends", cofactors.bends, [a, direction], [a.shape], rule)
+    return lapack("bends", cofactors.bends, [a, direction], [a.shape], rule)
 
 
 def _det(a: Any) -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
         return [seeds[0][..., None, None] * _cofactors(inputs[0])]
 
-    return _lapack("det", np.linalg.det, [a], [a.shape[:-2]], rule)
+    return lapack("det", np.linalg.det, [a], [a.shape[:-2]], rule)
 
 
 @implements("linalg.det")
@@ -222,7 +223,7 @@ def _invert_lower(a: Any) -> Any:
     def rule(*given: Any) -> list[Any]:
         return [np.tril(_inverse_rule(*given)[0])]
 
-    return _lapack("inv", triangles.invert_lower, [a], [a.shape], rule)
+    return lapack("inv", triangles.invert_lower, [a], [a.shape], rule)
 
 
 @implements("linalg.cholesky")
@@ -237,7 +238,12 @@ def cholesky(a: Any, *, upper: bool = False) -> Any:
         return cholesky(x.mT).mT
     if _is_small(x, MOST_FACTORED):
         return _stack_first(elimination.factor(_stack_last(x)))
-    return _lapack("cholesky", np.linalg.cholesky, [x], [x.shape], rule)
+    return lapack("cholesky", np.linalg.cholesky, [x], [x.shape], rule)
+
+
+def quotient(turns: Any, gaps: Any) -> Any:
+    """The vectors of equal eigenvalues have no slope, which matters only if they are used."""
+    return turns / np.where((gaps == 0) & (turns == 0), 1.0, gaps)
 
 
 @implements("linalg.eigh")
@@ -246,18 +252,30 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
         roots, vectors = outputs
         gaps, turns = roots[..., None, :] - roots[..., None], vectors.mT @ seeds[1]
         own = np.eye(gaps.shape[-1], dtype=bool)
-        # The vectors of equal eigenvalues have no slope, which matters only if they are used.
-        middle = turns / np.where(own | ((gaps == 0) & (turns == 0)), 1.0, gaps)
+        middle = quotient(turns, np.where(own, 1.0, gaps))
         slopes = vectors @ np.where(own, seeds[0][..., None], middle) @ vectors.mT
         return [_lower_half(slopes + slopes.mT)]
 
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO must be 'L' or 'U'")
     x = _square(a) if UPLO.upper() == "L" else _square(a).mT
-    return EighResult(*_lapack("eigh", np.linalg.eigh, [x], [x.shape[:-1], x.shape], rule))
+    return EighResult(*lapack("eigh", np.linalg.eigh, [x], [x.shape[:-1], x.shape], rule))
 
 
 implements("linalg.eigvalsh")(lambda a, UPLO="L": eigh(a, UPLO).eigenvalues)
+
+
+def expm(A: Any) -> Any:
+    """SciPy's function of that name. Its slope is a corner of a larger one."""
+
+    def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
+        turned, n = inputs[0].mT, x.shape[-1]
+        size = np.max(abs(numbers(seeds[0])), initial=1e-30)
+        whole = np.block([[turned, seeds[0] / size], [np.zeros_like(turned), turned]])
+        return [expm(whole)[..., :n, n:] * size]
+
+    x = _square(A)
+    return lapack("expm", sys.modules["scipy.linalg"].expm, [x], [x.shape], rule)
 
 
 @implements("linalg.matrix_power")
@@ -291,11 +309,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
-    if len(axes) != 2 or ord not in (1, -1, 2, math.inf, -math.inf):
+    if len(axes) != 2 or ord not in (1, -1, 2, -2, "nuc", math.inf, -math.inf):
         raise unsupported(f"np.linalg.norm with ord={ord!r} over {len(axes)} axes")
     m = np.moveaxis(x, axes, (-2, -1))
-    if ord == 2:
-        found = root(eigh(m.mT @ m).eigenvalues[..., -1])
+    if ord in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(m)
+        found = np.sum(sizes, -1) if ord == "nuc" else sizes[..., 0 if ord == 2 else -1]
     else:
         found = (np.max if ord > 0 else np.min)(np.sum(abs(m), -2 if abs(ord) == 1 else -1), -1)
     return kept(found, x.shape, axes, keepdims)

@@ -15,6 +15,7 @@ from engine.arrays.basis import (
     broadcast,
     cast,
     compiled,
+    demand,
     lanes,
     numbers,
     real_type,
@@ -193,12 +194,6 @@ implements("nanmax")(partial(_nan_extreme, largest, -math.inf))
 implements("nanmin")(partial(_nan_extreme, smallest, math.inf))
 
 
-@compiled
-def _demand_weight(some_are_zero: Any) -> None:
-    if some_are_zero:
-        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-
-
 @implements("average")
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
@@ -215,7 +210,7 @@ def average(
             others = [k for k in range(x.ndim) if k not in axes]
             w = kept(w.transpose(np.argsort(axes).tolist()), x.shape, others)
         weight = total(w, axes, keepdims=keepdims)
-        _demand_weight(np.any(weight == 0))
+        demand(np.all(weight != 0), "Weights sum to zero, can't be normalized", ZeroDivisionError)
         found = total(x * w, axes, keepdims=keepdims) / weight
     return (found, broadcast(weight * 1.0, np.shape(found)).copy()) if returned else found
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops, special
-from engine.arrays import linalg, reductions, sequences
+from engine.arrays import filters, linalg, rectangles, reductions, sequences
 from engine.arrays.basis import array, scalar
 from engine.arrays.table import UFUNCS, unsupported
 from engine.op import BUILT_IN, accepts
@@ -57,7 +57,19 @@ SCIPY: dict[str, dict[str, Callable[..., Any]]] = {
         "inv": linalg.inv,
         "det": linalg.det,
         "norm": linalg.norm,
+        "expm": linalg.expm,
+        "eigh": lambda a: tuple(linalg.eigh(a)),
+        "svd": rectangles.svd,
     },
+    "scipy.signal": {
+        "convolve": lambda in1, in2, mode="full", method=None: filters.convolve(in1, in2, mode),
+        "fftconvolve": lambda in1, in2, mode="full": filters.convolve(in1, in2, mode),
+        "convolve2d": filters.convolve,
+        "correlate": filters.correlate,
+        "correlate2d": filters.correlate2d,
+        "lfilter": filters.lfilter,
+    },
+    "scipy.spatial.distance": {"cdist": filters.cdist, "pdist": filters.pdist},
 }
 _WITHOUT_EFFECT = ("check_finite", "overwrite_a", "overwrite_b")
 

@@ -14,6 +14,7 @@ from engine.arrays.basis import (
     broadcast,
     cast,
     compiled,
+    demand,
     lanes,
     numbers,
     real_type,
@@ -38,33 +39,21 @@ def _count_to(length: Any) -> Any:
     return np.arange(length)
 
 
-@compiled
-def _places(length: Any, op: Op) -> Any:
-    if length == 0:
-        raise ValueError(f"an empty sequence has no {op}")
-    return np.arange(length)
-
-
 def _position(op: Op, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     x = numbers(a)
     axes = axes_of(axis, x.ndim)
     rows = lanes(x, axes)
     last, length = [rows.ndim - 1], rows.shape[-1]
-    places = _places(length, op)
+    demand(length > 0, f"an empty sequence has no {op}")
+    places = _count_to(length)
     hits = (rows == reduce(op, rows, last)[..., None]) | (rows != rows)
     first = reduce(ops.MINIMUM, np.where(hits, places, length - 1), last)
     return kept(first, x.shape, axes, keepdims)
 
 
-@compiled
-def _demand_numbers(some_lane_has_none: Any) -> None:
-    if some_lane_has_none:
-        raise ValueError("All-NaN slice encountered")
-
-
 def _nan_position(op: Op, worst: float, a: Any, axis: Any = None, **options: Any) -> Any:
     x = numbers(a)
-    _demand_numbers(np.any(np.all(x != x, axis)))
+    demand(np.all(np.any(x == x, axis)), "All-NaN slice encountered")
     return _position(op, np.where(x != x, worst, x), axis, **options)
 
 
@@ -125,12 +114,6 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.where(edges[0] > edges[-1], falling, searchsorted(edges, x, side))
 
 
-@compiled
-def _demand_shares(some_are_outside: Any) -> None:
-    if some_are_outside:
-        raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
-
-
 _PLACES: dict[str, Callable[[Any], Any]] = {  # by method, where between two numbers to look
     "linear": lambda place: place,
     "lower": np.floor,
@@ -156,7 +139,8 @@ def _quantile(
     x, share = array(a), array(array(q) / whole)
     axes = axes_of(axis, x.ndim)
     rows = sort(lanes(x, axes))
-    _demand_shares(np.logical_not(np.all((share >= 0) & (share <= 1))))
+    problem = "Quantiles must be in the range [0, 1], and percentiles in [0, 100]"
+    demand(np.all((share >= 0) & (share <= 1)), problem)
     size = np.sum(rows == rows, -1, keepdims=True)
     last = np.maximum(size - 1, 0)
     place = _PLACES[method](share.ravel() * last)

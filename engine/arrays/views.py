@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays.basis import array, broadcast, numbers, windows
+from engine.arrays.basis import array, broadcast, demand, numbers, windows
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -148,17 +148,32 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     return found.copy() if isinstance(found, np.ndarray) and not index.ndim else found
 
 
-@implements("take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    x = array(arr)
-    if axis is None:
-        x, axis = x.ravel(), 0
+def _along(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     if np.ndim(indices) != x.ndim:
-        raise ValueError("take_along_axis needs indices with as many axes as the array has")
+        raise ValueError("the indices along an axis need as many axes as the array has")
     grids = [1 if k == axis % x.ndim else n for k, n in enumerate(x.shape)]
     index = list(np.indices(grids, sparse=True))
     index[axis] = indices
-    return x[tuple(index)]
+    return tuple(index)
+
+
+@implements("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = array(arr).ravel() if axis is None else array(arr)
+    return x[_along(x, indices, axis or 0)]
+
+
+@implements("put_along_axis")
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    x = arr.flat if axis is None else arr
+    x[indices if axis is None else _along(x, indices, axis)] = values
+
+
+@implements("unravel_index")
+def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    flat, shape = numbers(indices), whole_numbers(shape)
+    demand(np.all((flat >= 0) & (flat < math.prod(shape))), f"an index is outside shape {shape}")
+    return tuple(flat // math.prod(shape[k + 1 :]) % n for k, n in enumerate(shape))
 
 
 @implements("choose")

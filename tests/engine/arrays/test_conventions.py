@@ -95,7 +95,7 @@ def test_take_of_many_indices_has_the_gradient_of_a_count(run):
     ("f", "name"),
     [
         (np.fft.fft, "np.fft.fft"),
-        (lambda x: np.linalg.svd(np.outer(x, x)), "np.linalg.svd"),
+        (lambda x: np.linalg.eig(np.outer(x, x)), "np.linalg.eig"),
         (special.j0, "j0"),
         (lambda x: np.median(x, overwrite_input=True), "np.median"),
         (lambda x: np.multiply.reduceat(x, [0]), "np.multiply.reduceat"),

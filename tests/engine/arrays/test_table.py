@@ -16,10 +16,11 @@ LINES = [line for group in GROUPS.values() for line in group.strip().splitlines(
 EAGER = [line for line in LINES if line not in ONLY_COMPILED]
 ELSEWHERE = (  # in tests of their own, below
     "fill_diagonal", "copyto", "matvec", "vecmat", "unstack", "cumulative_sum", "cumulative_prod",
+    "put_along_axis",
 )  # fmt: skip
 HOMES = {  # the heading for each module of the table
     "reductions": "reductions", "sorting": "order", "sequences": "sequences", "views": "views",
-    "products": "products", "assembly": "new arrays",
+    "products": "products", "assembly": "new arrays", "rectangles": "linear algebra",
 }  # fmt: skip
 rng = np.random.default_rng(3)
 DIRECTION = {name: rng.normal(size=np.shape(x)) for name, x in INPUTS.items()}
@@ -101,8 +102,9 @@ def listed():
     """The docs' table: by group, the library's names that its lines are the first to call."""
     rows, seen = [], set()
     modules = {"np": "", "la": "linalg.", "sp": "special.", "sla": "scipy.linalg.", "": ""}
+    modules |= {"signal": "signal.", "distance": "spatial.distance."}
     for heading, lines in GROUPS.items():
-        calls = re.findall(r"\b(?:(np|la|sp|sla)\.|(?=sliding))(\w+)\(", lines)
+        calls = re.findall(r"\b(?:(np|la|sp|sla|signal|distance)\.|(?=sliding))(\w+)\(", lines)
         names = {modules[module] + name for module, name in calls if is_in(heading, module, name)}
         rows.append(f"| {heading} | {' '.join(f'`{name}`' for name in sorted(names - seen))} |")
         seen |= names
@@ -138,11 +140,12 @@ def test_functions_that_write_in_place(run):
         np.fill_diagonal(a, x[0])
         np.copyto(a[0], 3 * x, where=[False, True])
         np.add.at(a, ([1, 1], [0, 0]), x)
+        np.put_along_axis(a, np.array([[1], [1]]), a[:, :1] * 1, 1)
         return a
 
     x = np.array([2.0, 5.0])
     assert floats(run(f)(values(x))).tolist() == f(x).tolist()
-    assert run(grad(lambda x: f(x).sum()))(x).tolist() == [8, 6]
+    assert run(grad(lambda x: f(x).sum()))(x).tolist() == [14, 6]
 
 
 @pytest.mark.parametrize("f", [np.nonzero, np.flatnonzero, np.argwhere, np.where])

@@ -13,7 +13,7 @@ from typing import Any
 from engine.compiler.capture.flow.scopes import Holder, Scope, defer, negation
 from engine.compiler.capture.flow.stretching import Stretch, stretch_of
 from engine.compiler.capture.stand_ins.labels import Label
-from engine.compiler.capture.stand_ins.lists import allocate
+from engine.compiler.capture.stand_ins.lists import TracedList, allocate
 from engine.compiler.capture.stand_ins.memory import Storage, index_of, integer
 from engine.compiler.capture.stand_ins.patterns import (
     Maybe,
@@ -202,6 +202,8 @@ class Kept:
                 continue
             final = tape.see(place.get())
             first = entry[name] if name in self.places else tape.see(region.before[name][1])
+            if type(first) is TracedList and (was := region.before.get(first.its_length.name)):
+                first = TracedList(first.shelf, first.at, was[1])  # as before the pass appended
             self.sources[name] = causes_of(final) if type(final) in (Traced, Label) else frozenset()
             if name not in self.patterns and _is_int(first) and _is_int(final):
                 step = index_of(final) - index_of(heads.get(name, first))

@@ -42,6 +42,7 @@ from engine.watching.watched import watched
 SIMPLE = frozenset(
     {float, int, bool, type(None), Traced, TracedArray, TracedList, FunctionType, ModuleType, tuple}
 )
+_NEVER_STALE = SIMPLE - {TracedList}
 STAND_INS = (Operators, TracedList, TracedRange, Cursor, Clause, Pick, Label, Maybe)
 _ATOMS = {float, int, bool, str, np.float64, np.int64, Traced}
 _CLOSED = (type, FunctionType, ModuleType, CellType, GeneratorType)
@@ -85,7 +86,7 @@ def holds_stand_ins(x: Any, depth: int = 4) -> bool:
 def peek(x: Any) -> Any:
     """Return what rewritten code is to work with, in place of what it has just read."""
     kind = type(x)
-    if kind in SIMPLE or (tape := active()) is None:
+    if kind in _NEVER_STALE or (tape := active()) is None:
         return x
     if kind is str:
         return Text(x) if tape.formatted and MARK.search(x) else x
@@ -104,7 +105,7 @@ def peek(x: Any) -> Any:
 
 def see(x: Any) -> Any:
     """The same, where what may be missing must be there."""
-    if type(x) in SIMPLE:
+    if type(x) in _NEVER_STALE:
         return x
     return see(unwrapped(x)) if type(x) is Maybe else peek(x)
 
@@ -259,12 +260,24 @@ def item(owner: Any, key: Any) -> Any:
             return tape.call(prelude.looked_up, owner, key)
         if issubclass(kind, (list, tuple, deque)) or (kind is str and type(key) is Traced):
             return see(tape.table(owner, causes_of(key, getattr(key, "start", 0)))[key])
+        if owner is np.r_ or owner is np.c_:
+            parts = key if type(key) is tuple else (key,)
+            if not any(isinstance(x, (str, slice)) for x in parts):
+                return _glued(tape, owner, parts)
         if kind is range:
             return TracedRange(owner.start, owner.stop, owner.step)[key]
     if hasattr(kind, "__missing__") and not isinstance(owner, Counter) and key not in owner:
         tape.touch(Item(owner, key))
         return see(fresh(owner[key]))
     return see(owner[key] if type(key) in (int, str) else fresh(owner[key]))
+
+
+def _glued(tape: Tape, glue: Any, parts: tuple[Any, ...]) -> Any:
+    """Return `np.r_[parts]` or `np.c_[parts]`, to which Python's numbers add no width."""
+    arrays = [np.atleast_1d(tape.array(x)) for x in parts]
+    whole = np.concatenate(arrays) if glue is np.r_ else np.column_stack(arrays)
+    kinds = [x if type(x) in (int, float) else y.dtype for x, y in zip(parts, arrays, strict=True)]
+    return whole.astype(np.result_type(*kinds), copy=False)
 
 
 def flat_item(owner: Any, key: Any) -> Any:
@@ -306,25 +319,16 @@ def writable(tape: Tape, array: Any, *given: Any) -> Any:
     return tape.see(array)
 
 
-def insert(real: list[Any], i: Any, x: Any) -> None:
-    """Do `real.insert(i, x)`."""
-    tape = current()
-    if causes := tape.loops_since(real) | causes_of(i):
-        take_over_list(real, causes, x)
+def resize(real: list[Any], name: str, *args: Any) -> Any:
+    """Call a list's `append`, `insert`, `pop` or `remove`."""
+    tape, grows = current(), name in ("append", "insert")
+    tape.sightings[id(real)] -= name == "append"
+    deciders = [*args, *real] if name == "remove" else args[: len(args) - grows]
+    if causes := causes_of(*deciders) | (tape.loops_since(real) if grows else NO_CAUSES):
+        take_over_list(real, causes, args[-1] if grows else ABSENT)
     if (owner := tape.see(real)) is real:
         tape.touch(Contents(real))
-    owner.insert(i, x)
-
-
-def append(real: list[Any], x: Any) -> None:
-    """Do `real.append(x)`."""
-    tape = current()
-    tape.sightings[id(real)] -= 1
-    if causes := tape.loops_since(real):
-        take_over_list(real, causes, x)
-    if (owner := tape.see(real)) is real:
-        tape.touch(Contents(real))
-    owner.append(x)
+    return getattr(owner, name)(*args)
 
 
 class Items:

@@ -79,6 +79,9 @@ def callee(function: Any) -> Any:
             return partial(_generator, copy) if copy.__code__.co_flags & 0x20 else copy
     elif kind is FunctionType and str(function.__module__).startswith("numpy.polynomial."):
         return partial(_followed, tape, function)
+    elif str(kind.__module__).startswith("numpy.polynomial."):
+        evaluate = from_class(kind, "__call__")
+        return partial(rewritten(evaluate, HOOKS) or evaluate, function)
     elif kind is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
     elif kind is np.vectorize and not function.signature and not function.excluded:
@@ -110,6 +113,8 @@ def _method(tape: Tape, function: Any) -> Function | None:
         return draw
     if isinstance(owner, logging.Logger):
         return function  # type: ignore[no-any-return]
+    if type(owner) is list and name in ("append", "insert", "pop", "remove"):
+        return partial(access.resize, owner, name)
     if type(owner) is list and name in _LIST_METHODS:
         return partial(_LIST_METHODS[name], owner)
     if type(owner) is dict and name == "get":
@@ -133,8 +138,6 @@ def _sort(items: list[Any], **options: Any) -> None:
 
 
 _LIST_METHODS: dict[str, Function] = {
-    "append": access.append,
-    "insert": access.insert,
     "extend": lambda items, more: operators.binary("iadd", items, more) and None,
     "sort": _sort,
     "count": lambda items, x: (

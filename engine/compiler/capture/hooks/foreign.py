@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
@@ -30,7 +32,7 @@ from engine.compiler.capture.rewriting.functions import is_rewritten
 from engine.compiler.capture.stand_ins.externals import base_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.scalars import BRANCHES, FLOAT, Traced, cast
+from engine.compiler.capture.stand_ins.scalars import BRANCHES, COMPLEX, FLOAT, Traced, cast
 from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes, Kind
 from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
@@ -51,6 +53,11 @@ _DISPATCHER = type(np.sum)
 _STORES = {"at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
 _STORING_METHODS = _STORES | {"sort", "partition"}
 _GIVE_PYTHONS = {"item", "tolist", "size", "real"}  # numbers. The rest give NumPy's.
+_OF_COLUMNS: dict[str, Callable[[Any], Any]] = {  # pandas' own would ask for plain numbers
+    "mean": np.nanmean,
+    "var": partial(np.nanvar, ddof=1),
+    "std": partial(np.nanstd, ddof=1),
+}
 
 
 def deep(tape: Tape, x: Any, depth: int = 3) -> Any:
@@ -110,6 +117,10 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
             is_traced or holds_stand_ins([getattr(owner, name, ()) for name in ("args", "kwds")])
         ):
             return ours(*args, **kwargs)
+        if hasattr(type(owner), "iloc") and function.__name__ in _OF_COLUMNS:
+            column: Any = owner
+            if column.ndim == 1 and not (args or kwargs) and holds_stand_ins(column.to_numpy()):
+                return _OF_COLUMNS[function.__name__](tape.array(column.to_numpy()))
         if is_ours:
             return fresh(function(*args, **kwargs))
         result = _watched(tape, function, owner, args, kwargs)
@@ -118,18 +129,19 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
         if _name(function).endswith("DataFrame.itertuples"):
             return Cursor(sequence_of(fresh(list(result))))  # type: ignore[arg-type]
         return fresh(result)
-    except (TypeError, AttributeError, ValueError, IndexError, NotImplementedError) as error:
+    except (TypeError, AttributeError, ValueError, IndexError, RuntimeError) as error:
         if tape.again:  # NumPy puts errors of its own in place of others
             raise tape.again from None
         is_opaque = is_traced and "." in _name(function) and not (is_ours or is_users(function))
         is_solver = package_of(function) == "scipy"  # which is given a function, and no stand-in
-        if (is_opaque or is_solver) and any(x in str(tape.refused) for x in (FLOAT, BRANCHES)):
+        is_inside = any(x in str(tape.refused) for x in (FLOAT, BRANCHES, COMPLEX))
+        if (is_opaque or is_solver) and is_inside:
             tape.refuse(_OPAQUE.format(_name(function)), FROM_DATA)
         if tape.refused and tape.refused is not error:
             raise tape.refused from None
         is_sourceless = type(function) is FunctionType and is_users(function)
         is_about_types = isinstance(error, (TypeError, AttributeError))
-        is_about_types |= is_opaque and "object" in str(error)  # as the dtype of an array
+        is_about_types |= is_opaque and bool(re.search(r"object|\btype\b", str(error)))
         if not (is_traced and is_about_types) or tape.refused or is_ours or is_sourceless:
             raise
         problem = f"calls {_name(function)}, which cannot take traced values: {error}"

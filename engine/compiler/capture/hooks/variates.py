@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays.basis import array, demand, numbers
 from engine.compiler.capture.hooks.access import holds_stand_ins, item
-from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, cast
+from engine.compiler.capture.stand_ins.scalars import cast
 from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.tape import current
-from engine.compiler.ir.form import BOOL, F64
+from engine.compiler.ir.form import F64
 
 _MOST_TRIALS = 100  # of a binomial draw, to be made one by one
 Base = Callable[[str, Any], Any]  # from "uniform" or "normal", and a size, to standard numbers
@@ -23,14 +24,10 @@ def _size(size: Any, *parameters: Any) -> tuple[int, ...]:
     return tuple(int(n) for n in (size if isinstance(size, (tuple, list)) else [size]))
 
 
-def _demand(base: Any, holds: Any, problem: str) -> None:
-    base.tape.check(atom_of(holds, BOOL), ValueError, problem)
-
-
 def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
     low, high = (0, low) if high is None else (low, high)
     share = base("integers", _size(size, low, high))
-    _demand(base, np.all(low < high), "low >= high")
+    demand(np.all(low < high), "low >= high")
     offset = share * (high - low)
     return low + (offset.astype(np.int64) if np.ndim(offset) else cast(offset, PYTHON[int]))
 
@@ -38,42 +35,38 @@ def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
 def _weighted(base: Base, weights: Any, size: Any) -> Any:
     ends = np.cumsum(weights)
     spots = base("integers", _size(size)) * ends[-1]
-    _demand(
-        base, (ends[-1] > 0) & (ends[-1] < np.inf), "the total weight must be finite and above 0"
-    )
+    demand((ends[-1] > 0) & (ends[-1] < np.inf), "the total weight must be finite and above 0")
     return np.sum(np.expand_dims(spots, -1) >= ends[:-1], axis=-1)
 
 
 def _permutation(base: Base, x: Any) -> Any:
     order = np.argsort(base("integers", (int(x) if np.ndim(x) == 0 else len(x),)))
-    return order if np.ndim(x) == 0 else base.tape.array(x)[order]  # type: ignore[attr-defined]
+    return order if np.ndim(x) == 0 else array(x)[order]
 
 
 def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-    tape = base.tape  # type: ignore[attr-defined]
     count = a if np.ndim(a) == 0 else len(a)
     if not replace:
         is_simple = p is None and type(size) is int and size <= count
         return _permutation(base, a)[:size] if is_simple else NotImplemented
     if p is None:
         picks = _whole_numbers(base, 0, count, size)
-    elif (p := tape.number(tape.array(p))).shape != (count,):
+    elif (p := numbers(p)).shape != (count,):
         raise ValueError("a and p must have the same size")
     else:
         picks = _weighted(base, p, size)
-        _demand(base, abs(np.sum(p) - 1) < 1e-3, "probabilities do not sum to 1")
+        demand(abs(np.sum(p) - 1) < 1e-3, "probabilities do not sum to 1")
     if size is None and np.ndim(a) == 1 and not holds_stand_ins(a):  # they may be strings
         return item(np.asarray(a), picks)
-    return picks if np.ndim(a) == 0 else tape.array(a)[picks]
+    return picks if np.ndim(a) == 0 else array(a)[picks]
 
 
 def _choices(base: Base, population: Any, weights: Any = None, *, k: int = 1) -> Any:
-    tape = base.tape  # type: ignore[attr-defined]
     if weights is None:
         picks = _whole_numbers(base, 0, len(population), k)
     else:
-        picks = _weighted(base, tape.number(tape.array(weights)), k)
-    return tape.call(_picked, population, picks)
+        picks = _weighted(base, numbers(weights), k)
+    return current().call(_picked, population, picks)
 
 
 def _picked(population: Any, picks: Any) -> Any:
@@ -86,17 +79,14 @@ def _standard(family: str) -> Callable[..., Any]:
             family if np.dtype(dtype) == F64 else "integers" if family == "uniform" else "rounded",
             _size(size),
         )
-        return x if np.dtype(dtype) == F64 else base.tape.array(x).astype(dtype)[()]  # type: ignore[attr-defined]
+        return x if np.dtype(dtype) == F64 else array(x).astype(dtype)[()]
 
     return draw
 
 
 def _spread(scale: Any) -> Any:
     """Return a scale, which NumPy takes only from 0 up."""
-    fine: Any = np.logical_not(np.any(np.less(scale, 0)))
-    if type(fine) is not Traced and not fine:
-        raise ValueError("scale < 0")
-    current().check(atom_of(fine, BOOL), ValueError, "scale < 0")
+    demand(np.logical_not(np.any(np.less(scale, 0))), "scale < 0")
     return scale
 
 

@@ -17,6 +17,11 @@ def close_gap(items: Any, i: Any) -> None:
         items[k] = items[k + 1]
 
 
+def delete(items: Any, first: Any, step: int, count: Any) -> None:
+    for k in range(count):
+        items.pop(first + step * k)
+
+
 def insert(items: Any, i: Any, x: Any) -> None:
     i = max(i + len(items), 0) if i < 0 else min(i, len(items))
     items.append(x)

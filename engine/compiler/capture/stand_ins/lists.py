@@ -14,7 +14,15 @@ from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.identity import Origin
 from engine.compiler.capture.stand_ins.indexing import position, span
 from engine.compiler.capture.stand_ins.labels import LabelShelf
-from engine.compiler.capture.stand_ins.memory import Storage, View, alike, index_of, most, nest
+from engine.compiler.capture.stand_ins.memory import (
+    Storage,
+    View,
+    alike,
+    index_of,
+    integer,
+    most,
+    nest,
+)
 from engine.compiler.capture.stand_ins.patterns import (
     SHORT,
     Group,
@@ -64,13 +72,15 @@ class RowShelf(Shelf):
             raise Misfit("lists of different lengths")
         if numbers := _numbers(self.item):
             source = view_of(x)
-            if not alike(source.shape, numbers.view.shape[len(at) :]):
+            part = numbers.part(at)  # which an append may have given more room
+            part.shape = (self.length, *part.shape[1:])
+            if not alike(source.shape, part.shape):
                 raise Misfit("lists of different shapes")
             kind = source.storage.kind
             if not is_traced:  # its numbers are Python's own, which an array's never are
                 kind = _innermost(describe(x, rows=True)).kind
             numbers.view.storage.admit(kind)
-            whole.assign(numbers.part(at), source)
+            whole.assign(part, source)
         elif is_traced:
             with nest((self.length,)) as (k,):
                 self.item.put((*at, k), x.shelf.get((*x.at, k), x.causes))
@@ -137,6 +147,7 @@ class TracedList:
     ) -> None:
         self.shelf, self.at, self.length, self._causes = shelf, at, length, causes
         self.promote, self.region = promote, current().region
+        self.its_length = Attribute(self, "length")
         self.lent: list[Any] = []  # the lists and arrays that it has handed out
         self.places: dict[Index, dict[int, Any]] = {}  # where those lie, and those it was given
         current().born(self)
@@ -287,13 +298,20 @@ class TracedList:
                 tape.repeats[where] = memory, self.causes | tape.causes()
         self.places[key] = {id(x): x}
 
-    def append(self, x: Any) -> None:
-        tape = current()
+    def _resize(self, step: int) -> None:
+        current().touch(self.its_length)
+        self.length += step
+
+    def _require_own(self) -> None:
+        """A table is first taken over. A row of another list cannot change its length."""
+        if self.promote:
+            self.promote()
         if self.at or self.promote:
-            (self.promote or bool)()
-            tape.refuse(
-                "appends to a list that it picked by a traced index.", self.causes or FROM_DATA
-            )
+            problem = "changes the length of a list that it picked by a traced index."
+            current().refuse(problem, self.causes or FROM_DATA)
+
+    def append(self, x: Any) -> None:
+        self._require_own()
         index = index_of(self.length)
         for view in self.shelf.views():
             buffer, needed = view.storage.buffer, most(self.length + 1)
@@ -301,29 +319,31 @@ class TracedList:
             buffer.shape = view.shape = (room, *buffer.shape[1:])
             view.storage.in_use = lambda: self.length
         self.store(index, x, causes_of(self.length))
-        tape.touch(Attribute(self, "length"))
-        self.length += 1
+        self._resize(1)
 
     def extend(self, items: Any) -> None:
         current().call(list_methods.extend, self, items)
 
     def pop(self, i: Any = -1) -> Any:
-        if self.at or self.promote:
-            (self.promote or bool)()
-            problem = "shortens a list that it picked by a traced index."
-            current().refuse(problem, self.causes or FROM_DATA)
-        if type(i) is slice:
-            problem = "deletes a slice of a list that a loop fills. Use pop."
-            current().refuse(problem, self.causes or FROM_DATA)
+        self._require_own()
         x = self[i]
         self._take_back()
         if type(i) is not int or i != -1:
             self._shift(list_methods.close_gap, i)
-        current().touch(Attribute(self, "length"))
-        self.length -= 1
+        self._resize(-1)
         return x
 
-    __delitem__ = pop
+    def __delitem__(self, key: Any) -> None:
+        if type(key) is not slice:
+            return self.pop(key)  # type: ignore[no-any-return]
+        start, step, count = span(key, self.length)
+        first = integer(start, causes_of(key.start, self.length))
+        current().call(list_methods.delete, self, first, step - (step > 0), count)
+
+    def clear(self) -> None:
+        self._require_own()
+        self._take_back()
+        self._resize(-self.length)
 
     def insert(self, i: Any, x: Any) -> None:
         self._shift(list_methods.insert, i, x)

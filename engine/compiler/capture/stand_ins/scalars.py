@@ -58,6 +58,7 @@ FLOAT = (
     "needs the plain number of a traced value, in a library or in a function whose source is not "
     "to be had. Use NumPy's or the engine's function there, such as np.exp(x) for math.exp(x)."
 )
+COMPLEX = "computes with complex numbers. Keep their real and imaginary parts apart."
 _COUNTS = (
     "uses a traced number as a size or as an index that jit cannot follow, and compiled code needs "
     "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function. "
@@ -73,7 +74,7 @@ def binary(function: Callable[..., Any], flipped: bool = False) -> Callable[[Any
     """Make an operator's method, from its function of two numbers."""
 
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, (*_NUMBERS, np.ndarray, Operators)):
+        if not isinstance(other, (*_NUMBERS, complex, np.ndarray, Operators)):
             is_python = type(self) is Traced and self.kind.weak
             if is_python or not isinstance(other, (list, tuple, range)):
                 return NotImplemented

@@ -157,7 +157,7 @@ def mutables(x: Any, depth: int = 0) -> Iterator[Any]:
     if type(x) is TracedArray:
         yield x.view_.storage.identity
     elif hasattr(type(x), "as_view"):
-        yield from storages(x.shelf)
+        yield from (*storages(x.shelf), x)  # the list itself changes with its length
     elif isinstance(x, np.ndarray):
         yield base_of(x)
     elif depth < 8 and not is_number(type(x)) and (found := parts(x)):

@@ -18,11 +18,12 @@ from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import Externals
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
-from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, kind_of
+from engine.compiler.capture.stand_ins.scalars import COMPLEX, Traced, causes_of, kind_of
 from engine.compiler.capture.tape.kinds import joined
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import Index
 from engine.op import NUMBERS
+from engine.tracing import refusal
 from engine.value import Constant, Value
 
 _NESTS = (list, tuple, range, deque)
@@ -53,6 +54,8 @@ def as_view(x: Any, externals: Externals) -> View:
     array = x if issubclass(kind, np.ndarray) else np.asarray(x)
     if array.dtype.kind in "biuf":
         return externals.numbers(np.asarray(array))
+    if array.dtype.kind == "c":
+        raise refusal(COMPLEX)
     if array.dtype != object or (array.ndim == 0 and array.item() is x):
         raise TypeError(f"expected real numbers, Values or arrays of them, not {x!r:.80}")
     if array.size and (places := places_of(array)) and len(places.stores) == 1:

@@ -15,15 +15,8 @@ from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, in_memory_order
 from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList, allocate
 from engine.compiler.capture.stand_ins.memory import COPY, Storage, View
-from engine.compiler.capture.stand_ins.patterns import (
-    Misfit,
-    Unusable,
-    describe,
-    join,
-)
-from engine.compiler.capture.stand_ins.shelves import (
-    mutables,
-)
+from engine.compiler.capture.stand_ins.patterns import Misfit, Unusable, describe, join
+from engine.compiler.capture.stand_ins.shelves import mutables, storages
 from engine.compiler.capture.stand_ins.stacking import as_view, is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, Causes, Kind
 from engine.compiler.capture.tape.places import Contents, Place
@@ -71,14 +64,14 @@ def _hand_over(real: list[Any], traced: TracedList, causes: Causes, met: set[int
     tape = current()
     for k, item in enumerate(real if not all(map(is_number, set(map(type, real)))) else ()):
         if id(item) in met and any(True for _ in mutables(item)):
-            for memory in mutables(traced):
+            for memory in storages(traced.shelf):
                 tape.repeats[id(memory), (), None] = memory, causes
         met.add(id(item))
         own = isinstance(traced.shelf, RowShelf) and type(item) is list and tape.is_local(item)
         if own and tape.see(item) is item and tape.birth(item) is tape.region:
             _hand_over(item, traced.item(k), causes, met)
         else:
-            tape.aliases.link(list(mutables(traced)), list(mutables(item)), causes)
+            tape.aliases.link(storages(traced.shelf), list(mutables(item)), causes)
     tape.touch(Contents(real))
     real[:] = [_TAKEN]
     tape.promoted[id(real)] = traced, real

@@ -304,5 +304,5 @@ def test_numpy_finds_traced_numbers_in_deep_lists_and_whole_exponents():
 
 def test_a_function_of_scipy_that_wants_floats_is_named():
     linalg = pytest.importorskip("scipy.linalg")
-    with pytest.raises(TraceError, match=r"scipy\.linalg\.eigh"):
-        jit(lambda a: linalg.eigh(a)[0])(np.eye(3))
+    with pytest.raises(TraceError, match=r"scipy\.linalg\.schur"):
+        jit(lambda a: linalg.schur(a)[0])(np.eye(3))

@@ -7,8 +7,9 @@ import operator
 import statistics
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import integrate
+from scipy import integrate, ndimage
 
 from engine import TraceError, grad, jit
 
@@ -168,3 +169,28 @@ def test_an_error_shows_the_string_that_a_branch_picked():
 def test_a_solver_of_scipys_is_refused_by_name():
     with pytest.raises(TraceError, match=r"scipy\.integrate\.quad.*in plain Python"):
         jit(lambda k: integrate.quad(lambda x: k * x, 0, 1)[0])(1.0)
+
+
+def test_a_librarys_complaint_about_objects_becomes_a_refusal():
+    with pytest.raises(
+        TraceError, match=r"test_library.py:\d+ calls scipy.ndimage.gaussian_filter"
+    ):
+        jit(lambda x: ndimage.gaussian_filter(x, 1.5))(np.ones(4))
+
+
+def test_a_polynomial_object_is_evaluated_on_whole_arrays():
+    points = np.linspace(0, 1, 5000)
+    f = jit(lambda p: np.polynomial.Polynomial(p)(points))
+    np.testing.assert_allclose(f(np.array([1.0, 2, 3])), 1 + 2 * points + 3 * points**2)
+    assert len(f.explain(form=True)) < 20_000
+
+
+def test_a_computed_pandas_column_has_a_mean_and_a_spread():
+    column = pd.Series([1.0, 4.0, 9.0])
+
+    def f(p):
+        gaps = (column - p) ** 2
+        return gaps.mean() + gaps.std() + gaps.var()
+
+    assert jit(f)(2.0) == pytest.approx(f(2.0), 1e-12)
+    assert jit(grad(f))(2.0) == pytest.approx((f(2.00001) - f(1.99999)) / 2e-5, 1e-7)

@@ -131,3 +131,9 @@ def test_floats_is_a_copy_and_data_is_not():
         jit(halves)(1.0)
     with pytest.raises(TraceError, match="reads a gradient"):
         jit(lambda w: w.grad)(w)
+
+
+@pytest.mark.parametrize("f", [lambda x: 1j * x, lambda x: x * (1j * SINGLES)])
+def test_complex_numbers_are_refused(f):
+    with pytest.raises(TraceError, match="complex numbers"):
+        jit(f)(1.0)

@@ -1,0 +1,72 @@
+"""SciPy's convolutions, recursive filters and distances, in terms of NumPy's functions."""
+
+from typing import Any
+
+import numpy as np
+
+from engine.arrays.basis import array, cast, compiled, real_type, windows
+from engine.arrays.table import unsupported
+
+_BORDERS = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+_ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
+
+
+def convolve(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
+    x, kernel = array(in1), array(in2)
+    if x.ndim != kernel.ndim or mode not in ("full", "same", "valid") or boundary not in _BORDERS:
+        raise ValueError(f"cannot convolve {x.shape} with {kernel.shape}: {mode!r}, {boundary!r}")
+    if mode == "valid" and x.size < kernel.size:
+        x, kernel = kernel, x
+    widths = [
+        {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
+        for n in kernel.shape
+    ]
+    padded = np.pad(x, widths, _BORDERS[boundary])  # type: ignore[call-overload]
+    return np.tensordot(windows(padded, kernel.shape, range(x.ndim)), np.flip(kernel), x.ndim)
+
+
+def correlate(in1: Any, in2: Any, mode: str = "full") -> Any:
+    return convolve(in1, np.flip(array(in2)), mode)
+
+
+def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
+    """Unlike `correlate`, it leans the other way for a kernel with no middle."""
+    return np.flip(convolve(np.flip(array(in1)), in2, mode, boundary))
+
+
+@compiled
+def _feed_back(y: Any, weights: Any) -> None:
+    for t in range(len(weights), len(y)):
+        for k in range(len(weights)):
+            y[t] -= weights[k] * y[t - 1 - k]
+
+
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    b, a = (np.atleast_1d(cast(z, real_type(b, a, x))) for z in (b, a))
+    rows = np.moveaxis(array(x), axis, 0)
+    rows = np.pad(rows, [(len(a) + len(b) - 2, 0)] + [(0, 0)] * (rows.ndim - 1))
+    y = windows(rows, [len(b)], [0]) @ (b[::-1] / a[0])
+    _feed_back(y, a[1:] / a[0])
+    return np.moveaxis(y[len(a) - 1 :], 0, axis)
+
+
+def _lengths(gaps: Any, metric: Any) -> Any:
+    if metric == "sqeuclidean":
+        return np.sum(gaps * gaps, -1)
+    if metric not in _ORDERS:
+        raise unsupported(f"a distance with metric={metric!r}")
+    return np.linalg.norm(gaps, _ORDERS[metric], -1)
+
+
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+    x, y = cast(XA, float), cast(XB, float)
+    if (x.ndim, y.ndim) != (2, 2) or x.shape[1] != y.shape[1]:
+        raise ValueError(f"cdist takes rows of one length, not shapes {x.shape} and {y.shape}")
+    return _lengths(x[:, None] - y, metric)
+
+
+def pdist(X: Any, metric: Any = "euclidean") -> Any:
+    if (x := cast(X, float)).ndim != 2:
+        raise ValueError(f"pdist takes a matrix, not an array of shape {x.shape}")
+    first, second = np.triu_indices(len(x), 1)
+    return _lengths(x[first] - x[second], metric)
