@@ -30,11 +30,15 @@ from engine.compiler.passes.dependence import Footprint, Sharing
 from engine.op import Op
 
 
-def fork_for(loop: Loop, shared: Sharing, work: float, width: int) -> Fork | None:
+def fork_for(
+    loop: Loop, shared: Sharing, work: float, width: int, spread: set[Buffer]
+) -> Fork | None:
     """Return the fork for a loop with enough work to repay one, as yet without a body."""
     if loop.count.high < 2 * width:
         return None
-    each = max(work / max(costs.passes(loop), 1), _streamed(loop) * tuning.FETCH_WORK)
+    body = Footprint(loop.body)
+    work += _gathered(loop, body, spread) * tuning.MERGE_WORK / 2  # the other cores' half
+    each = max(work / max(costs.passes(loop), 1), _streamed(loop, body) * tuning.FETCH_WORK)
     products = any(isinstance(s, Nest) for s in walk(loop.body))
     least = tuning.LEAST_PIECE * (1 if products else tuning.MOVING)
     if each * loop.count.high < 2 * least:
@@ -50,12 +54,20 @@ def fork_for(loop: Loop, shared: Sharing, work: float, width: int) -> Fork | Non
     return Fork([], piece, pieces, loop.count, share, totals, reach)
 
 
-def _streamed(loop: Loop) -> int:
+def _gathered(loop: Loop, body: Footprint, spread: set[Buffer]) -> float:
+    """Count the bytes that a loop goes through of buffers that other cores have written."""
+    return sum(
+        min(abs(prod(x.shape)), costs.passes(loop) * sum(t.times for t in found)) * x.dtype.itemsize
+        for x, found in body.touches.items()
+        if x in spread
+    )
+
+
+def _streamed(loop: Loop, body: Footprint) -> int:
     """Count the bytes of each pass's own rows. However slight its work, it waits for those."""
-    touches = Footprint(loop.body).touches.items()
     return sum(
         prod(x.shape[1:]) * x.dtype.itemsize
-        for x, found in touches
+        for x, found in body.touches.items()
         if sum(t.times for t in found if t.place and t.place[0].stride(loop.index))
         >= prod(x.shape[1:])
     )

@@ -67,6 +67,7 @@ class _Scheduler:
         self.processor = native.host()
         self.choices: dict[Loop, _Choice] = {}
         self.settled: set[Statement] = set()
+        self.spread: set[Buffer] = set()  # written in pieces, and so held by several cores
 
     def weigh(self, block: Block) -> float:
         """Choose lanes from the innermost loops outwards, and return the work that results."""
@@ -138,9 +139,10 @@ class _Scheduler:
         lanes, builder = choice.lanes, Builder()
         partials: _Partials = {}
         width = self._width(lanes) if lanes else 1
-        fork = (
-            None if forked or not choice.shared else fork_for(s, choice.shared, choice.work, width)
-        )
+        fork = None
+        if choice.shared and not forked:
+            fork = fork_for(s, choice.shared, choice.work, width, self.spread)
+            self.spread.update(choice.shared.apart if fork else ())
         if lanes:
             body = _retarget(lanes.loop.body, lanes, partials)
             loop = Range(s.index, s.count, body, side_by_side=True)
