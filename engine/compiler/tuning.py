@@ -40,7 +40,8 @@ UNBOUNDED = 10**9  # a bound on a count from which it says nothing
 LONGEST_SHUFFLE = 4  # the stride up to which loading the gaps too beats a gather
 SLIGHT_BRANCH = 20  # work that is cheaper to do in vain than to branch around, and often wrongly
 SMALL_BODY = 80  # statements that are cheap to compile twice
-WIDEST_BODY = 200  # and four vectors wide, which takes LLVM some 30 ms more
+LARGE_BODY = 200  # and that are slow to compile in lanes
+WIDEST_BODY = 320  # the most to compile four vectors wide, which takes LLVM some 50 ms more
 WORTH_WIDENING = 5000  # work of a loop that repays that
 FEWEST_VECTORS = 4  # passes of a loop from which a version without a mask repays its compiling
 OVERLAPPED = 120  # work that can wait for its inputs inside the processor
@@ -49,6 +50,7 @@ PARTIAL_BYTES = 2**19  # and half of it, for sums that are kept lane by lane
 MOST_LANE_BYTES = 2**26  # private buffers that are too large to have once for each lane
 MOST_WRITTEN_OUT = 16  # lanes to load one by one, which beats the processor's own gather
 SHORT_ROW = 12  # numbers that are transposed in registers, where a call would cost more
+READ_AHEAD = 2048  # bytes of short rows that are on their way from memory during one pass
 FEWEST_GATHERS = 12  # from a row, which repay compiling a transposition
 LONGEST_ROW = 4096  # numbers. A copy of a longer one for each lane would leave the cache.
 BAND = 16  # rows of a table that are filled side by side: enough to hide each other's waits
@@ -66,6 +68,8 @@ LEAST_PIECE = 16_000  # work: 2 µs, several times what it takes to hand over an
 MOVING = 2  # times as much for a plain loop, whose numbers are mostly in the caller's cache
 TURNS = 16  # stretches of an uneven loop for each piece. A triangle is then even to 3%.
 SPINS = 60_000  # looks at a mailbox, some 20 µs, between offers of the core to other threads
+GAP = 4160  # bytes between two threads' memory. A core that reads ahead takes the other's lines.
+GAP_ROWS = 16  # and rows, as it also reads ahead down a column
 PATIENCE = 150  # offers before a worker sleeps: Python's work between two calls is mostly shorter
 
 # The passes over loops.
@@ -88,6 +92,10 @@ OFTEN = 16  # uses of a factor that repay a copy whose rows do not crowd the cac
 SHORTEST_STRETCH = 100  # steps of a product's sum that hide loading and storing its results
 SCATTERING = 2.5  # cycles for each number that a lane stores alone
 GATHERING = 1.0  # cycles for each number that is fetched into a lane alone
+HINT = 512  # bytes that are prefetched together
+HINT_CYCLES = 100  # in which memory brings one core that much
+HINTS_AT_ONCE = 2  # More would be dropped.
+MOST_HINTS = SECOND_CACHE // 2 // HINT  # or the next batch would push this one's work out
 SAME_SET = 1024  # bytes. Rows a multiple of this apart crowd into a few sets of the cache.
 
 # Tapes, and the passes that tidy up.

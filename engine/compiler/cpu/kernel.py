@@ -60,6 +60,7 @@ class Plan:
     handlers: list[Handler] = field(default_factory=list)
     sharing_out: Invocation | None = None
     forks: bool = False
+    has_hints: bool = False
 
     def place(self, size: int, private: bool, life: tuple[int, int]) -> Place:
         self.places.append(Place(size, private, life))

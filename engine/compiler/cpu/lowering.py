@@ -8,11 +8,11 @@ from math import prod
 import numpy as np
 
 from engine.compiler import tuning
-from engine.compiler.cpu import native, parts
+from engine.compiler.cpu import hints, native, parts
 from engine.compiler.cpu.builder import Source
 from engine.compiler.cpu.growth import reserve
 from engine.compiler.cpu.kernel import Invocation, Plan, Word
-from engine.compiler.cpu.memory import FOREVER, Lifetimes, Place, arrange, assigned
+from engine.compiler.cpu.memory import FOREVER, Lifetimes, Place, aligned, arrange, assigned
 from engine.compiler.cpu.regions import Fork, Lanes, Part, Range, Turn
 from engine.compiler.cpu.schedule import schedule
 from engine.compiler.cpu.statements import Writer
@@ -30,6 +30,7 @@ from engine.compiler.ir.form import (
     Var,
     walk,
 )  # fmt: skip
+from engine.compiler.ir.products import Prefetch
 
 
 def lower(program: Program, kept: Collection[Buffer] = ()) -> MachineCode:
@@ -40,11 +41,12 @@ def lower(program: Program, kept: Collection[Buffer] = ()) -> MachineCode:
     plan.lives.of.update(dict.fromkeys(kept, FOREVER))
     _survey(plan, root.body, parts.crossing(root.body) | set(kept))
     # Numbers that cross between kernels come first, so that code can know their offsets.
-    shared, private = _arrange(plan.places, 8 * (Word.EXTERNALS + len(plan.externals)), 8)
+    words = Word.EXTERNALS + len(plan.externals), hints.FIRST + plan.has_hints * tuning.MOST_HINTS
+    shared, private = _arrange(plan.places, *(aligned(8 * count) for count in words))
     plan.places.clear()
     writer = Writer(plan, plan.lives.of[root])
     writer.block(root.body)
-    shared, private = _arrange(plan.places, shared, private)
+    shared, private = _arrange(plan.places, shared, private, plan.forks * tuning.GAP)
     code, table, alive = _link(writer.invocation())
     growing = [buffer for buffer in plan.fills if plan.grows(buffer)]
     homes = {buffer: plan.homes[buffer] for buffer in (*kept, *growing)}
@@ -53,9 +55,9 @@ def lower(program: Program, kept: Collection[Buffer] = ()) -> MachineCode:
     return MachineCode(code, table, shared, private, plan.handlers, homes, plan.forks, brief, alive)
 
 
-def _arrange(places: list[Place], shared: int, private: int) -> tuple[int, int]:
-    shared = arrange((place for place in places if not place.private), shared)
-    return shared, arrange((place for place in places if place.private), private)
+def _arrange(places: list[Place], shared: int, private: int, gap: int = 0) -> tuple[int, int]:
+    shared = arrange((place for place in places if not place.private), shared, gap)
+    return shared, arrange((place for place in places if place.private), private) + gap
 
 
 def _survey(plan: Plan, block: Block, crossing: set[Var | Buffer]) -> None:
@@ -65,6 +67,8 @@ def _survey(plan: Plan, block: Block, crossing: set[Var | Buffer]) -> None:
         if isinstance(s, Lanes):
             plan.lanes.update(dict.fromkeys(s.varying, s.width))
             plan.steps.update(s.steps)
+        elif isinstance(s, Prefetch):
+            plan.has_hints = True
         elif isinstance(s, New):
             plan.fills[s.buffer] = s.fill
             if s.buffer not in crossing and OPEN not in s.buffer.shape:

@@ -76,20 +76,23 @@ def aligned(size: int) -> int:
     return -(-size // tuning.ALIGNMENT) * tuning.ALIGNMENT
 
 
-def arrange(places: Iterable[Place], start: int) -> int:
-    """Give each place an offset from `start` on, and return where the last one ends."""
+def arrange(places: Iterable[Place], start: int, apart: int = 0) -> int:
+    """Give each place an offset from `start` on, and return where the last one ends.
+
+    Arrays are so many bytes `apart`, from each other and from the numbers.
+    """
     places = sorted(places, key=lambda place: place.life[0])
-    start = _pack([place for place in places if place.size <= 8], start, 8)
-    return _pack([place for place in places if place.size > 8], aligned(start), tuning.ALIGNMENT)
+    start = aligned(_pack([x for x in places if x.size <= 8], start, 8, 0) + apart)
+    return _pack([x for x in places if x.size > 8], start, tuning.ALIGNMENT, apart)
 
 
-def _pack(places: Sequence[Place], end: int, unit: int) -> int:
+def _pack(places: Sequence[Place], end: int, unit: int, apart: int) -> int:
     alive: list[tuple[int, int, int]] = []  # last moment, start, stop
     gaps: list[tuple[int, int]] = []  # in order, and never touching
     for place in places:
         while alive and alive[0][0] < place.life[0]:
             _release(gaps, *heapq.heappop(alive)[1:])
-        size = max(-(-place.size // unit), 1) * unit
+        size = max(-(-(place.size + apart) // unit), 1) * unit
         fitting = (gap for gap in gaps[:256] if gap[1] - gap[0] >= size or gap[1] == end)
         gap = min(fitting, key=lambda gap: (gap[1] == end, gap[1] - gap[0]), default=(end, end))
         if gap[0] < gap[1]:

@@ -118,7 +118,8 @@ def _object_code(sources: Mapping[str, Source]) -> bytes:
     """Compile some functions, which are all hasty or all not, under their names."""
     declarations = dict.fromkeys(line for x in sources.values() for line in x.declarations)
     functions = [f"define {x.returns} @{name}{x.text}" for name, x in sources.items()]
-    attributes = 'attributes #0 = { "min-legal-vector-width"="512" }'
+    # Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
+    attributes = 'attributes #0 = { "min-legal-vector-width"="512" "frame-pointer"="all" }'
     text = "\n".join([*declarations, *functions, attributes])
     for name in re.findall(f"@{symbols.PREFIX}(\\w+)", "".join(declarations)):
         llvm.add_symbol(_linked(symbols.PREFIX + name), symbols.address(name))

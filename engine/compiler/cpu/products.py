@@ -14,7 +14,7 @@ from itertools import product
 from math import prod
 from operator import add
 
-from engine.compiler.cpu import copies, masks
+from engine.compiler.cpu import copies, hints, masks
 from engine.compiler.cpu.blocking import LEFT, OUT, RIGHT, Block, Dimension, Plan, block_shape, plan
 from engine.compiler.cpu.builder import I64, POINTER, Code, Register, Source, Variable
 from engine.compiler.cpu.instructions import type_of
@@ -22,16 +22,19 @@ from engine.compiler.cpu.zeros import Nonzeros
 from engine.compiler.ir.products import Nest, Product
 
 
-def kernel(nest: Nest) -> Source:
-    """Return a function of the address of each access, and of the nest's arguments."""
+def kernel(nest: Nest, fetches: bool = False) -> Source:
+    """Return a function of the address of each access, and of the nest's arguments.
+
+    If it `fetches` what a thread's hints name, it takes that thread's private memory last.
+    """
     if isinstance(nest, Product):
-        return _multiply(plan(nest))
+        return _multiply(plan(nest), fetches)
     return copies.kernel(nest)
 
 
 @lru_cache(maxsize=256)
-def _multiply(p: Plan) -> Source:
-    return _Kernel(p).write()
+def _multiply(p: Plan, fetches: bool) -> Source:
+    return _Kernel(p, fetches).write()
 
 
 @dataclass
@@ -44,8 +47,9 @@ class _Step:
 
 
 class _Kernel:
-    def __init__(self, p: Plan) -> None:
-        self.plan, self.code = p, Code(*[POINTER] * 3, *[I64] * p.arguments)
+    def __init__(self, p: Plan, fetches: bool) -> None:
+        self.plan, self.fetches = p, fetches
+        self.code = Code(*[POINTER] * 3, *[I64] * p.arguments, *[POINTER] * fetches)
         self.type = type_of(p.dtype, p.lanes)
         self.lane_axis = len(p.dimensions) - 1
         self.left, self.right = block_shape(p)
@@ -54,6 +58,11 @@ class _Kernel:
         if x.argument is None:
             return self.code.constant(I64, x.most)
         return self.code.parameters[3 + x.argument]
+
+    def fetch(self, steps: int) -> None:
+        if self.fetches:
+            size = prod([*self.left.values(), *self.right.values()])
+            hints.fetch(self.code.parameters[-1], steps * size / 2)
 
     def moved(self, pointers: Sequence[Register], x: Dimension, at: Register) -> list[Register]:
         return [
@@ -161,11 +170,13 @@ class _Kernel:
             key=lambda x: -abs(x.steps[LEFT] if self.plan.is_vector(LEFT) else x.steps[RIGHT])
         )
         summed = None
+        if not self.nonzeros:
+            self.fetch(prod(x.length for x in depth))
         with ExitStack() as loops:
             for x in depth:
                 if self.nonzeros:
                     rows = [step.position for step in steps[self.nonzeros.row_axis]]
-                    at = loops.enter_context(self.nonzeros.steps(rows))
+                    at = loops.enter_context(self.nonzeros.steps(rows, self.fetch))
                 elif x.length == 1 and (x.argument is None or x.lanes > 1):
                     at = self.code.constant(I64, 0)
                 else:

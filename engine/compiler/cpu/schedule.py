@@ -92,7 +92,7 @@ class _Scheduler:
         if plain and shared.independent:
             lanes = InLanes(staged(loop), shared.totals, self.processor.lanes(1))
             # A long body is much slower to compile in lanes, which a small gain does not repay.
-            if lanes.work * (1 if lanes.size < tuning.WIDEST_BODY else 2) < choice.work:
+            if lanes.work * (1 if lanes.size < tuning.LARGE_BODY else 2) < choice.work:
                 choice.work, choice.lanes = lanes.work, lanes
         elif plain and (found := skewed(loop, shared.carried, tuning.BAND)):
             bands, rows = found
@@ -161,13 +161,13 @@ class _Scheduler:
         return replace(fork, body=result) if fork else result[0]
 
     def _width(self, lanes: InLanes) -> int:
-        """Use several vectors at a time where one would mostly wait."""
-        times, waiting = 1, lanes.waiting()
+        """Use several vectors at a time where fewer would spend long waiting."""
+        times = 1
         small = lanes.size < tuning.WIDEST_BODY
         small &= lanes.work > tuning.WORTH_WIDENING
-        most = 4 if small and self.processor.registers >= 32 else 2
+        most = 1 if lanes.waiting() <= 1 else 4 if small and self.processor.registers >= 32 else 2
         while (
-            times < min(most, waiting)
+            times < most
             and 4 * times <= lanes.vectors
             and 2 * times * lanes.width * lanes.lane_bytes <= tuning.CACHE_BYTES
         ):

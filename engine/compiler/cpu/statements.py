@@ -8,7 +8,7 @@ from typing import Any
 
 from engine import ops
 from engine.compiler import tuning
-from engine.compiler.cpu import costs, instructions, masks
+from engine.compiler.cpu import costs, hints, instructions
 from engine.compiler.cpu.access import Accessor, Held
 from engine.compiler.cpu.builder import I8, I64, POINTER, VOID, Variable
 from engine.compiler.cpu.callbacks import write_call, write_failure
@@ -175,9 +175,8 @@ def _lanes(k: Writer, s: Lanes) -> None:
 
 
 def _prefetch(k: Writer, s: Prefetch) -> None:
-    start, line = k.element(s.buffer, flat(s.buffer, s.index)), tuning.ALIGNMENT
-    with k.loop(s.length * s.buffer.dtype.itemsize + line - 1, line) as at:
-        masks.prefetch(start.at(I8, at))
+    start = k.element(s.buffer, flat(s.buffer, s.index))
+    hints.note(k.private, k.value(s.slot), start, s.length * s.buffer.dtype.itemsize)
 
 
 def _nest(k: Writer, s: Nest) -> None:
@@ -187,7 +186,9 @@ def _nest(k: Writer, s: Nest) -> None:
         for it in (s.out, *s.sources)
     ]
     counts = [k.value(x).to(I64) for x in s.arguments()]
-    k.call(VOID, k.argument(kernel(s)).to(POINTER), *starts, *counts)
+    fetches = k.plan.has_hints and hints.can_fetch(s)
+    code = k.argument(kernel(s, fetches)).to(POINTER)
+    k.call(VOID, code, *starts, *counts, *[k.private] * fetches)
     if (work := costs.work(s)) > tuning.UNWATCHED / 10:
         k.burn(int(min(work, tuning.FUEL)))
 

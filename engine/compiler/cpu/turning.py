@@ -22,6 +22,8 @@ def write_turn(k: Accessor, s: Turn) -> None:
     assert step
     rows = k.constant(I64, k.width) if k.mask is None else k.lanes_running()
     if s.is_short:
+        for line in range(0, k.width * size * s.copy.dtype.itemsize, tuning.ALIGNMENT):
+            masks.prefetch(start.at(I8, line + tuning.READ_AHEAD), s.back)
         _in_registers(k, s, start, rows)
         return
     if not s.back and step == size:  # the processor reads ahead well only in one straight line

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.compiler import tuning
-from engine.compiler.cpu import native
+from engine.compiler.cpu import hints, native
 from engine.compiler.cpu.builder import (
     I8,
     I32,
@@ -168,7 +168,8 @@ class Workspace:
         self._views: list[NDArray[Any]] = []
         bases = [start + piece * stride for piece in range(pieces)]
         words = self.memory.view(np.int64)
-        words[[base // 8 for base in bases]] = tuning.FUEL
+        for base in bases:
+            words[base // 8 :][: hints.FIRST] = tuning.FUEL, 0
         for buffer, home in machine.homes.items():
             for base in bases if home.private else [0]:
                 self.memory[base + home.offset :][: home.size * (OPEN in buffer.shape)] = 0

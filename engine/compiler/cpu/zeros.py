@@ -36,7 +36,7 @@ class Nonzeros:
         self.type = type_of(p.dtype, p.lanes if p.lanes > 8 else 8)
         self.pitch = -(-self.rows.most // 16) * 16
         self.bits = code.stack(I64, self.pitch * -(-self.depth.most // WORD))
-        self.unseen = ~self._sample_has_zeros() | code.parameters[-1].equals(0)
+        self.unseen = ~self._sample_has_zeros() | code.parameters[2 + p.arguments].equals(0)
         if self.depth.steps[LEFT] == 1:
             self._along_steps()
         else:
@@ -97,14 +97,15 @@ class Nonzeros:
             cells.at(I64, row).store(bits.value)
 
     @contextmanager
-    def steps(self, rows: Sequence[Register]) -> Iterator[Register]:
-        """Loop over the steps at which any of these rows is not zero."""
+    def steps(self, rows: Sequence[Register], fetch: Callable[[int], None]) -> Iterator[Register]:
+        """Loop over the steps at which any of these rows is not zero, and `fetch` meanwhile."""
         code = self.code
         with self._words() as (first, cells):
             for row in rows if self.streams else ():  # memory works while we multiply
                 at = (row + self.rows.most) * self.rows.steps[LEFT] + first
                 for line in range(0, WORD, 64 // self.type.size):
                     masks.prefetch(self.pointers[LEFT].at(self.type, at + line))
+            fetch(min(WORD // 2, self.depth.most))
             left = Variable(reduce(or_, [cells.at(I64, row).load(I64) for row in rows]))
             with code.repeat(lambda: left.value.differs(0)):
                 bits = left.value

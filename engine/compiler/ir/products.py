@@ -153,9 +153,10 @@ class Prefetch(Statement):
     buffer: Buffer
     index: tuple[Index, ...]
     length: int
+    slot: Var  # which of a batch's rows it is
 
     def uses(self) -> list[Atom]:
-        return [var for axis in self.index for var, _ in axis.terms]
+        return [self.slot, *(var for axis in self.index for var, _ in axis.terms)]
 
     def reads(self) -> tuple[Buffer]:
         return (self.buffer,)

@@ -2,16 +2,18 @@
 
 for step:                                   for step:
     for r: batch[r] = x[order[step, r]]         for r: batch[r] = x[order[step, r]]
-    for block: product                   ->     for block: prefetch some of x[order[step + 1, r]]
-                                                           product
+    product                              ->     for r: prefetch x[order[step + 1, r]]
+                                                product
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from engine import ops
+from engine.compiler import tuning
 from engine.compiler.ir.builder import Builder
 from engine.compiler.ir.form import (
     INT,
@@ -19,7 +21,6 @@ from engine.compiler.ir.form import (
     Atom,
     Block,
     Buffer,
-    Index,
     Let,
     Literal,
     Load,
@@ -53,41 +54,36 @@ def _inside(
 
 
 def _steps(steps: Loop, columns: set[Buffer]) -> Statement:
-    """Pair a loop over rows with the last loop over products that the same threads run."""
+    """Follow the first loop over rows with hints for the next step's, from the same thread."""
     found = list(_inside(steps.body))
-    hosts = [loops for it, loops in found if isinstance(it, Product) and loops]
-    for it, loops in found if hosts and not steps.running and not steps.backwards else ():
+    if steps.running or steps.backwards or not any(isinstance(it, Product) for it, _ in found):
+        return steps
+    for it, loops in found:
         if isinstance(it, Load) and it.buffer in columns and len(loops) > 1:
-            *pieces, _, along = loops
-            counts = [loop.count for loop in pieces]
-            fitting = [x for x in hosts if [loop.count for loop in x[:-1]] == counts]
-            if (
-                fitting
-                and it.index[1].stride(along.index) == 1
-                and fitting[-1][-1].count.high < 256
-            ):
-                try:
-                    block = _Ahead(steps).rows(it, loops, fitting[-1])
-                except KeyError:  # the address depends on what this step computes
-                    continue
-                return _insert(steps, fitting[-1][-1], block)
+            *pieces, rows, along = loops
+            size = along.count.high * it.buffer.dtype.itemsize
+            if it.index[1].stride(along.index) == 1 and size >= tuning.HINT / 2:
+                with suppress(KeyError):  # the address depends on what this step computes
+                    return _insert(steps, rows, _Ahead(steps, pieces).rows(it, rows, along))
     return steps
 
 
-def _insert(it: Statement, host: Loop, first: Block) -> Statement:
-    if it is host:
-        return replace(host, body=first + host.body)
-    return with_blocks(it, lambda block: [_insert(each, host, first) for each in block])
+def _insert(it: Statement, rows: Loop, after: Block) -> Statement:
+    def change(block: Block) -> Block:
+        return [x for s in block for x in ([s, *after] if s is rows else [_insert(s, rows, after)])]
+
+    return with_blocks(it, change)
 
 
 class _Ahead(Rewriter):
     """Computes integers as the next step will."""
 
-    def __init__(self, steps: Loop) -> None:
+    def __init__(self, steps: Loop, pieces: list[Loop]) -> None:
         super().__init__(builder=Builder())
         self.steps, written = steps, touched(steps.body)[1]
         body = list(walk(steps.body))
         self.inner = {getattr(it, "out", None) or getattr(it, "index", None) for it in body}
+        self.inner -= {loop.index for loop in pieces}
         self.makers = {
             it.out: it
             for it in body
@@ -101,18 +97,14 @@ class _Ahead(Rewriter):
             self.statement(self.makers[x])
         return self.atom(x)
 
-    def rows(self, load: Load, loops: tuple[Loop, ...], host: tuple[Loop, ...]) -> Block:
-        (*pieces, rows, along), (*theirs, blocks), builder = loops, host, self.builder
+    def rows(self, load: Load, rows: Loop, along: Loop) -> Block:
+        builder = self.builder
         following = builder.let(ops.ADD, self.steps.index, Literal(1, INT))
         self.values = {self.steps.index: following, along.index: Literal(0, INT)}
-        self.values |= {ours.index: it.index for ours, it in zip(pieces, theirs, strict=True)}
-        share = -(-rows.count.high // max(blocks.count.high, 1))
-        first = Index.of(blocks.index) * share
-        with builder.when(builder.let(ops.LESS, following, self.steps.count)):
-            left = builder.atom(Index.of(self.need(rows.count)) - first)
-            with builder.loop(builder.let(ops.MINIMUM, left, Literal(share, INT))) as row:
-                self.values[rows.index] = first + row
-                for var in load.uses():
-                    self.need(var)
-                builder.add(Prefetch(*self.place(load.buffer, load.index), along.count.high))
+        is_due = builder.let(ops.LESS, following, self.steps.count)
+        with builder.when(is_due), builder.loop(self.need(rows.count)) as row:
+            self.values[rows.index] = row
+            for var in load.uses():
+                self.need(var)
+            builder.add(Prefetch(*self.place(load.buffer, load.index), along.count.high, row))
         return builder.block

@@ -150,6 +150,10 @@ def _tile_and_row(position: Index, tiles: Mapping[Var, int]) -> tuple[Index, Ind
 
 def _by_tiles(buffer: Buffer, axis: int, size: int, tiles: Mapping[Var, int]) -> View:
     shape = (-(-buffer.shape[axis] // size), *buffer.shape[:axis], size, *buffer.shape[axis + 1 :])
+    # Each tile may be another thread's, so some rows after it stay unused.
+    row = max(prod(shape[2:]), 1) * buffer.dtype.itemsize
+    spare = min(tuning.GAP_ROWS, tuning.GAP_ROWS * tuning.GAP // row)
+    shape = (shape[0], shape[1] + spare, *shape[2:])
 
     def locate(place: tuple[Index, ...]) -> tuple[Index, ...]:
         tile, row, _ = _tile_and_row(place[axis], tiles)

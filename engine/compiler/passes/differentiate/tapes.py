@@ -37,6 +37,7 @@ from engine.compiler.passes.dependence import Footprint, Sharing, sharing
 from engine.compiler.passes.differentiate.overwrites import Overwrites
 
 _COSTLY = {ops.TANH, ops.SIGMOID, ops.SOFTPLUS, ops.POW}
+_SLIGHT = {ops.ADD, ops.SUB, ops.MUL, ops.NEG}
 _QUICK = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 Axes = tuple[tuple[Index, int], ...]
 
@@ -168,6 +169,9 @@ class Frame:
         is_small = 0 < _bytes(direct) * math.prod(n for _, n in self.axes) <= tuning.SMALL_TAPE
         saves_work = len(tainted - roots) >= 2 * len(direct) > 0
         kept = direct if (is_small and saves_work) or _bytes(direct) <= _bytes(roots) else roots
+        for x, way in ways.items():  # one instruction costs less than a store and a load
+            if way and getattr(self.makers[x], "op", None) in _SLIGHT:
+                kept -= {x} if all(y in kept or y not in ways for y in way[1]) else set()
         builder, used = Builder(), set(wanted)
         for x, way in reversed(ways.items()):
             if x in used and x not in kept and way:
