@@ -45,7 +45,8 @@ def collections_put_off(lasting: bool = False) -> Iterator[None]:
         _usual.append(usual)
         gc.set_threshold(RARELY)
         yield
-        if (count := gc.get_count()[0]) > 10 * usual and not (lasting and _spare(count)):
+        count = gc.get_count()[0]
+        if not (lasting and _spare(count)) and count > 10 * usual:
             gc.collect(1)  # one search, where they would have had one in each young generation
     finally:
         _restore()

@@ -173,30 +173,33 @@ def places_of(array: NDArray[Any]) -> Places | None:
     """Return where the elements live, in C order, if all are leaves in Stores."""
     objects = array.view(np.ndarray)
     known = getattr(array, "_known", None)
-    addresses: Any = objects.data if objects.flags.c_contiguous else objects.tobytes()
-    if known and known.addresses == addresses:
+    if known and known.addresses == _addresses(objects):
         return known.places  # type: ignore[no-any-return]
-    if array.size and (found := _part_of(array, addresses)):
+    if array.size and (found := _part_of(array)):
         return found
     leaves = objects.ravel().tolist()
     places = Places(leaves) if set(map(type, leaves)) == {Parameter} else None
     if places and isinstance(array, Array):
-        array._known = Known(bytearray(addresses), objects.copy(), places)
+        array._known = Known(bytearray(_addresses(objects)), objects.copy(), places)
     return places
 
 
-def _part_of(view: NDArray[Any], addresses: Any) -> Places | None:
+def _addresses(objects: NDArray[Any]) -> Any:
+    return objects.data if objects.flags.c_contiguous else objects.tobytes()
+
+
+def _part_of(view: NDArray[Any]) -> Places | None:
     """Return the places of a view such as `W.T` from those of `W`, with no look at each leaf."""
     whole: Any = view.base
     known = getattr(whole, "_known", None)
     if not (known and len(known.places.stores) == 1 and whole.flags.c_contiguous):
         return None
     start = view.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
-    then, index = (
+    now, then, index = (
         np.ndarray(view.shape, np.intp, memory, start, view.strides)
-        for memory in (known.addresses, known.places.index)
+        for memory in (_addresses(whole.view(np.ndarray)), known.addresses, known.places.index)
     )
-    is_same = bytearray(then.tobytes()) == addresses
+    is_same = (now == then).all()
     return Places.known([(known.places.stores[0], view.size)], index.ravel()) if is_same else None
 
 

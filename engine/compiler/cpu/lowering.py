@@ -16,6 +16,7 @@ from engine.compiler.cpu.memory import FOREVER, Lifetimes, Place, aligned, arran
 from engine.compiler.cpu.regions import Fork, Lanes, Part, Range, Turn
 from engine.compiler.cpu.schedule import schedule
 from engine.compiler.cpu.statements import Writer
+from engine.compiler.cpu.threads import worker_source
 from engine.compiler.cpu.varying import flat
 from engine.compiler.cpu.workspace import MachineCode, address_of, door_sources
 from engine.compiler.ir.form import (
@@ -47,7 +48,8 @@ def lower(program: Program, kept: Collection[Buffer] = ()) -> MachineCode:
     writer = Writer(plan, plan.lives.of[root])
     writer.block(root.body)
     shared, private = _arrange(plan.places, shared, private, plan.forks * tuning.GAP)
-    code, table, alive = _link(writer.invocation())
+    needed_next = [*door_sources(), worker_source()] if plan.forks else door_sources()
+    code, table, alive = _link(writer.invocation(), needed_next)
     growing = [buffer for buffer in plan.fills if plan.grows(buffer)]
     homes = {buffer: plan.homes[buffer] for buffer in (*kept, *growing)}
     counted = any(isinstance(s, Range) and (s.burns or s.prepays) for s in walk(body))
@@ -85,7 +87,7 @@ def _survey(plan: Plan, block: Block, crossing: set[Var | Buffer]) -> None:
                 plan.house(var, private=s in forked or isinstance(s, Fork))
 
 
-def _link(root: Invocation) -> tuple[int, int, object]:
+def _link(root: Invocation, beside: list[Source]) -> tuple[int, int, object]:
     """Compile a tree of calls. Return the root's code and table, and what must stay alive."""
     words: list[int | Source] = []
     inner: list[int] = []  # the words that point to other words
@@ -106,7 +108,7 @@ def _link(root: Invocation) -> tuple[int, int, object]:
 
     lay_out(root)
     kernels = [root.source, *(x for x in words if isinstance(x, Source))]
-    functions = native.compiled([*door_sources(), *kernels])
+    functions = native.compiled([*beside, *kernels])
     numbers = [functions[x].address if isinstance(x, Source) else x for x in words]
     tables = np.array([*numbers, 0], np.int64)
     tables[inner] = address_of(tables) + 8 * tables[inner]

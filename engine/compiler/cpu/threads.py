@@ -19,7 +19,17 @@ import numpy as np
 
 from engine.compiler import tuning
 from engine.compiler.cpu import native
-from engine.compiler.cpu.builder import I8, I32, I64, POINTER, VOID, Code, Register, Variable
+from engine.compiler.cpu.builder import (
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Code,
+    Register,
+    Source,
+    Variable,
+)
 from engine.compiler.cpu.kernel import Invocation, Kernel, Plan, Word
 from engine.compiler.cpu.symbols import c_function
 from engine.compiler.cpu.workspace import address_of, room
@@ -124,7 +134,7 @@ def sharing_out(plan: Plan) -> Invocation:
 
 
 @cache
-def _worker() -> Callable[[int, int], None]:
+def worker_source() -> Source:
     code = Code(POINTER, I64)
     box, piece = code.parameters
     waited = Variable(piece.like(0))
@@ -147,7 +157,12 @@ def _worker() -> Callable[[int, int], None]:
             lock = box.at(I64, _LOCK).load(POINTER)
             code.call(I32, c_function("PyThread_acquire_lock"), lock, code.constant(I32, 1))
             waited.value = piece.like(0)
-    (function,) = native.compiled([code.finish()]).values()
+    return code.finish()
+
+
+@cache
+def _worker() -> Callable[[int, int], None]:
+    (function,) = native.compiled([worker_source()]).values()
     # Workers may still be spinning while the interpreter shuts down and frees everything else.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((function, _boxes)))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(function.address)
