@@ -80,7 +80,8 @@ def _block(block: Block, weights: Set[Buffer]) -> Block:
     loops = {it.index for each in new.values() for it in each if isinstance(it, Loop)}
     places = (x.place for touches in Footprint(block).touches.values() for x in touches)
     terms = (term for place in places for x in place for term in x.terms)
-    return with_tile_axes(block, {var: n for var, n in terms if var in loops and n > 1})
+    tiles = {var: n for var, n in terms if var in loops and n > 1}
+    return with_tile_axes(block, tiles, spaced=True)
 
 
 def _threads(product: Product) -> int:

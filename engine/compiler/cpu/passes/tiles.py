@@ -37,7 +37,7 @@ from engine.compiler.ir.rewriting import Rewriter, View, clone
 from engine.compiler.passes.dependence import Footprint, Sharing, passes
 from engine.compiler.passes.fills import settle_fills
 
-ROWS = 16  # tiles are multiples of the most lanes that a vector has
+ROWS = 16  # large tiles are multiples of the most lanes that a vector has
 
 
 def size_in_bytes(buffer: Buffer) -> int:
@@ -82,8 +82,8 @@ def tile_size(loop: Loop, body: Footprint, shared: Sharing, outermost: bool) -> 
     threads = get_threads()
     total_work = work * passes(loop.count)
     if outermost and total_work >= max(tuning.WORTH_DIVIDING, totals * tuning.WORK_PER_TOTAL):
-        rows = ROWS if count >= ROWS * 2 else ROWS // 2
-        size = min(size, rows * -(-count // (rows * threads)))
+        even = -(-count // (threads * -(-count // (size * threads))))  # as many tiles for each
+        size = min(size, max(even + -even % ROWS * (even >= 4 * ROWS), 2))
     return size
 
 
@@ -121,10 +121,10 @@ def tiled(loop: Loop, size: int, then: Callable[[Loop], Block]) -> Block:
     return builder.block
 
 
-def with_tile_axes(block: Block, tiles: Mapping[Var, int]) -> Block:
+def with_tile_axes(block: Block, tiles: Mapping[Var, int], spaced: bool = False) -> Block:
     """Keep each tile's part of a buffer together, if only loops over such `tiles` go along it.
 
-    `a[16 * tile + r]` becomes `a[tile, r]`.
+    `a[16 * tile + r]` becomes `a[tile, r]`. If `spaced`, some rows after each tile stay unused.
     """
     found, views = Footprint(block), {}
     for new in block:
@@ -134,7 +134,7 @@ def with_tile_axes(block: Block, tiles: Mapping[Var, int]) -> Block:
         for axis, positions in enumerate(zip(*places, strict=True)):
             sizes = {_tile_and_row(position, tiles)[2] for position in positions}
             if len(sizes) == 1 and (size := sizes.pop()):
-                views[new.buffer] = _by_tiles(new.buffer, axis, size, tiles)
+                views[new.buffer] = _by_tiles(new.buffer, axis, size, tiles, spaced)
                 break
     return Mover(views).block(block) if views else block
 
@@ -148,11 +148,10 @@ def _tile_and_row(position: Index, tiles: Mapping[Var, int]) -> tuple[Index, Ind
     return Index(), position, 0
 
 
-def _by_tiles(buffer: Buffer, axis: int, size: int, tiles: Mapping[Var, int]) -> View:
+def _by_tiles(buffer: Buffer, axis: int, size: int, tiles: Mapping[Var, int], spaced: bool) -> View:
     shape = (-(-buffer.shape[axis] // size), *buffer.shape[:axis], size, *buffer.shape[axis + 1 :])
-    # Each tile may be another thread's, so some rows after it stay unused.
     row = max(prod(shape[2:]), 1) * buffer.dtype.itemsize
-    spare = min(tuning.GAP_ROWS, tuning.GAP_ROWS * tuning.GAP // row)
+    spare = spaced * min(tuning.GAP_ROWS, tuning.GAP_ROWS * tuning.GAP // row)
     shape = (shape[0], shape[1] + spare, *shape[2:])
 
     def locate(place: tuple[Index, ...]) -> tuple[Index, ...]:
