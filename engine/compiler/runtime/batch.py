@@ -87,19 +87,15 @@ class Plan:
 
     def __init__(self, traced: Traced, mean: bool) -> None:
         self.mean, self.sources = mean, {} if mean else traced.sources
-        self.rows, self.slots = (
-            traced.make(rows_of, *self.sources.values()),
-            [*traced.slots, _COUNT],
-        )
+        self.rows = traced.make(rows_of, *self.sources.values())
+        self.slots = [*traced.slots, _COUNT]
         self.result = _averaged(traced.result) if mean else traced.result
         self.tile = tile_size(self.rows)
         # A tape for any number of rows would grow, and could not be laid out for products.
         self.is_bounded = self.rows.has_means or bool(traced.seeded)
         self.sizes: list[int] = []  # the most rows of each function for few of them
         takes_values = any(slot.is_value for slot in traced.slots[: traced.key.rows])
-        self.is_exact = bool(traced.seeded) and (
-            takes_values or not mean
-        )  # a gradient for each row
+        self.is_exact = bool(traced.seeded) and (takes_values or not mean)  # a gradient a row
 
     def function(self, traced: Traced, count: int) -> Function:
         """Return the function that serves `count` rows."""
@@ -124,8 +120,7 @@ class Plan:
             return record(function, self.slots, [*pieces, count])[1][0]
         outputs = iter(run(function, self.slots, [*pieces, count], count))
         returned = result(self.result, outputs) if self.mean else stacked(self.result, outputs)
-        if traced.trace.commit is not None:
-            traced.trace.commit(result(traced.effects, outputs))
+        traced.commit(outputs)
         return returned
 
 
@@ -145,30 +140,22 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
 
     def leave(row: Place, results: Sequence[View]) -> None:
         for k, output in enumerate(outputs):
-            copy(
-                builder,
-                totals[k] if mean else part(output, *row),
-                results[k],
-                trace.results[k],
-                mean,
-            )
+            target = totals[k] if mean else part(output, *row)
+            copy(builder, target, results[k], trace.results[k], mean)
 
     tile = plan.tile if most == MOST_ROWS else most
     batch = Batch(lambda: each_row(builder, count, tile), enter, leave, count)
     names = RowWriter(plan.rows, builder, batch)
     for output, total in zip(outputs, totals, strict=False):
         divide(builder, output, total, count)
-    for effect in trace.results[len(returned) :]:
+    for effect in (effects := trace.results[len(returned) :]):
         builder.copy(effect, names.buffer(effect))
     sources = {k: names.zeros[x] for k, x in plan.sources.items() if x in names.zeros}
     how = "one row" if most == 1 else "rows" if most == MOST_ROWS else f"up to {most:,} rows"
     return Function(
         trace.name, f"{'the mean of' if mean else 'a map over'} {how}", builder.block,
-        [*columns, *shared, counter], [*outputs, *trace.results[len(returned) :]], trace.stores,
-        trace.constants, trace.leaves,
-        traced.passed, traced.seeded,
-        sources,
-        (fewest, most),
+        [*columns, *shared, counter], [*outputs, *effects], trace.stores, trace.constants,
+        trace.leaves, traced.passed, traced.seeded, sources, (fewest, most),
     )  # fmt: skip
 
 

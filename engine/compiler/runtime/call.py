@@ -20,8 +20,7 @@ def call(traced: Traced, function: Function, pieces: list[Any]) -> Any:
         return record(function, traced.slots, pieces)[1][0]
     outputs = iter(run(function, traced.slots, pieces))
     returned = result(traced.result, outputs)
-    if traced.trace.commit is not None:
-        traced.trace.commit(result(traced.effects, outputs))
+    traced.commit(outputs)
     return returned
 
 

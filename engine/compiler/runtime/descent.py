@@ -32,7 +32,6 @@ class Descent:
 
     def __init__(self, loss: Loss, update: Update) -> None:
         self.loss, self.update = loss, update
-        self._keeps_notes = False  # as in `self.h = ...`, which no later row reads
 
     def prepare(self, *columns: ArrayLike) -> DType:
         """Trace the loss for rows like these, and refuse one that cannot be trained.
@@ -68,9 +67,9 @@ class Descent:
         settings = Settings(order, min(int(batch_size), order.size), lr, clip_norm, losses)
         undo, last = None, (order.size - 1) // settings.batch_size * settings.batch_size
         while done < order.size:
-            traced, pieces = self._traced(columns)
-            end = last if self._keeps_notes and done < last else order.size
-            if self._keeps_notes and done == last:  # the last row's are the ones that stay
+            traced, pieces, keeps_notes = self._traced(columns)
+            end = last if keeps_notes and done < last else order.size
+            if keeps_notes and done == last:  # the last row's are the ones that stay
                 self.loss._general.call(*(iterable(column)[order[-1]] for column in columns))
             run = Run(traced, pieces, Rule(self.update), settings._replace(order=order[:end]))
             undo = undo or self.update.checkpoint()
@@ -83,7 +82,8 @@ class Descent:
                 run.commit()
         return losses
 
-    def _traced(self, columns: Sequence[Any], implicit: bool = True) -> tuple[Traced, list[Any]]:
+    def _traced(self, columns: Sequence[Any], implicit: bool = True) -> tuple[Traced, Any, bool]:
+        """Return the trace, its pieces, and whether it has left out notes such as `self.h = h`."""
         if tracing.is_tracing():
             raise tracing.refusal(tracing.WRITES)
         row_count(columns)
@@ -92,14 +92,17 @@ class Descent:
         except Uneven:
             raise ValueError("training needs rows of one shape and type: pad them") from None
         trace = traced.trace
-        self._keeps_notes = bool(trace.commit and trace.only_notes and not traced.has_batch)
-        if self._keeps_notes:
+        if keeps_notes := bool(trace.commit and trace.only_notes and not traced.has_batch):
             traced = traced.make(Traced.without_effects)
         returned = slots(traced.result)
         if not returned:  # it may be that every call raises, and that error is the one to show
             self.loss._general.map(*(column[:2] for column in columns))
         if (count := sum(math.prod(slot.shape) for slot in returned)) != 1 or len(returned) > 1:
             raise ValueError(f"the loss of one sample must be one number, not {count}")
+        self._require_trainable(traced)
+        return traced, pieces, keeps_notes
+
+    def _require_trainable(self, traced: Traced) -> None:
         if any(slot.is_value for slot in traced.slots[traced.key.rows :]):
             raise tracing.refusal(
                 "trains a loss that uses a Value computed before training, which would go stale "
@@ -120,6 +123,5 @@ class Descent:
                 "after one step. Read W.data inside the loss, or keep W.data.copy()."
             )
         trained = (used[s] & update.masks.get(s, True) for s in update.kept if s in used)
-        if not returned[0].is_value or not any(mask.any() for mask in trained):
+        if not slots(traced.result)[0].is_value or not any(mask.any() for mask in trained):
             raise ValueError("the loss depends on none of the optimizer's parameters")
-        return traced, pieces

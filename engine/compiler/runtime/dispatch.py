@@ -57,17 +57,14 @@ class Dispatcher:
     def _traced(
         self, function: Way, args: Sequence[Any], kwargs: dict[str, Any], owner: Fixed | None
     ) -> tuple[Traced, list[Any]]:
-        pieces: list[Any] = []
-        key = self._key([pack(x, pieces) for x in args], kwargs, pieces, 0, owner)
+        key, pieces = _key(args, kwargs, owner, by_rows=False)
         return self.traces.get(function, key, pieces), pieces
 
     def _padded(self, longer: list[Any], kwargs: dict[str, Any]) -> tuple[Traced, list[Any]] | None:
         """Return a trace that serves arguments of many lengths, if the function allows that."""
-        lengths = self.lengths
+        lengths, function = self.lengths, self.lengths.shortened
         try:
-            traced, pieces = self._traced(
-                lengths.shortened, longer, kwargs, Fixed(lengths.shortened)
-            )
+            traced, pieces = self._traced(function, longer, kwargs, Fixed(function))
         except Exception:  # which the trace for this very length raises too, if it is the user's
             lengths.is_hopeless = True
             return None
@@ -84,20 +81,8 @@ class Dispatcher:
         self, args: Sequence[Any], kwargs: dict[str, Any], implicit: bool = True
     ) -> tuple[Traced, list[Any]]:
         """Return the trace of one row, and the pieces with whole columns first."""
-        pieces: list[Any] = []
-        key = self._key([split(x, pieces) for x in args], kwargs, pieces, len(pieces), self.owner)
+        key, pieces = _key(args, kwargs, self.owner, by_rows=True)
         return self.traces.settled(self.function, key, pieces, implicit), pieces
-
-    def _key(
-        self,
-        args: list[Any],
-        kwargs: dict[str, Any],
-        pieces: list[Any],
-        rows: int,
-        owner: Fixed | None,
-    ) -> Key:
-        shared = tuple([pack(x, pieces) for x in kwargs.values()]) if kwargs else ()
-        return Key(tuple(args), tuple(kwargs), shared, rows, owner, is_nested())
 
     def _over_rows(self, args: tuple[Any, ...], kwargs: dict[str, Any], mean: bool) -> Any:
         count = row_count(args)
@@ -134,6 +119,16 @@ class Dispatcher:
             if not _skipped_effects(traced, error):
                 raise
         return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, plan.mean)
+
+
+def _key(
+    args: Sequence[Any], kwargs: dict[str, Any], owner: Fixed | None, by_rows: bool
+) -> tuple[Key, list[Any]]:
+    pieces: list[Any] = []
+    given = tuple([(split if by_rows else pack)(x, pieces) for x in args])
+    columns = len(pieces) if by_rows else 0
+    shared = tuple([pack(x, pieces) for x in kwargs.values()]) if kwargs else ()
+    return Key(given, tuple(kwargs), shared, columns, owner, is_nested()), pieces
 
 
 def _shortened(

@@ -30,20 +30,15 @@ def run(function: Function, slots: Sequence[Slot], pieces: Sequence[Any], rows: 
     """Return the outputs for a piece for each input: arrays of numbers, or of Values."""
     if not function.seeded:
         outputs = function.blanks(rows)
-        function.code.run(
-            [*map(numbers, slots, pieces), *function.captured_arrays, *outputs], outputs
-        )
+        arrays = [*map(numbers, slots, pieces), *function.captured_arrays, *outputs]
+        function.code.run(arrays, outputs)
         return outputs
     call, made = record(function, slots, pieces)
-    done = 0
-    outputs = []
-    for k, output in enumerate(call.frame.outputs):
-        if k in function.seeded:
-            objects = np.fromiter(made[done : (done := done + output.size)], object, output.size)
-            outputs.append(objects.reshape(output.shape))
-        else:
-            outputs.append(output.copy())
-    return outputs
+    values = iter(made)
+    return [
+        np.fromiter(values, object, x.size).reshape(x.shape) if k in function.seeded else x.copy()
+        for k, x in enumerate(call.frame.outputs)
+    ]
 
 
 def record(

@@ -28,13 +28,7 @@ from engine.compiler.ir.form import (
 )  # fmt: skip
 from engine.compiler.ir.rewriting import Place, View
 from engine.compiler.passes.rows import Batch, RowWriter, copy, load, part
-from engine.compiler.runtime.batch import (
-    MOST_ROWS,
-    bounded,
-    each_row,
-    row_cell,
-    rows_of,
-)  # fmt: skip
+from engine.compiler.runtime.batch import MOST_ROWS, bounded, each_row, row_cell, rows_of
 from engine.compiler.runtime.traces import Traced
 from engine.compiler.runtime.update import Rule
 
@@ -64,11 +58,8 @@ def stretch(traced: Traced, rule: Rule, batch_size: int, even: bool, clips: bool
     weights that the loss reads, any others that the rule moves, and the rule's externals.
     """
     trace, builder = traced.trace, Builder()
-    cells = [
-        Buffer((), t, name)
-        for t, name in zip([INT] * 3 + [F64] * 3, Controls._fields, strict=False)
-    ]
-    at = Controls(*cells, Buffer((OPEN,), INT, "order"), Buffer((OPEN,), F64, "losses"))  # type: ignore[call-arg]
+    types = [INT, INT, INT, F64, F64, F64, INT, F64]
+    at = Controls(*map(Buffer, [()] * 6 + [(OPEN,)] * 2, types, Controls._fields))
     taken, shared = trace.arguments[: traced.key.rows], trace.arguments[traced.key.rows :]
     columns = {x: Buffer((OPEN, *x.shape), x.dtype, x.name) for x in taken}
     weights = dict(trace.stores)
@@ -82,9 +73,8 @@ def stretch(traced: Traced, rule: Rule, batch_size: int, even: bool, clips: bool
         left = builder.atom(Index.of(stop) - start)
         count = size if even else builder.let(ops.MINIMUM, left, size)
         batch = _gather(builder, at, columns, start, count, precision(traced))
-        gradients = _gradients(
-            builder, traced, at, batch, start, count, {s: weights[s] for s in rule.state}
-        )
+        trained = {store: weights[store] for store in rule.state}
+        gradients = _gradients(builder, traced, at, batch, start, count, trained)
         read = _clipping(builder, rule, gradients, at.clip) if clips else lambda g: g
         number = builder.atom(Index.of(step) + before + 1)
         rule.emit(builder, weights, gradients, builder.load(at.lr), number, read)

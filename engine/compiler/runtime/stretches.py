@@ -14,7 +14,7 @@ from engine.compiler.ir.form import INT
 from engine.compiler.runtime.code import Code
 from engine.compiler.runtime.executable import Executable
 from engine.compiler.runtime.function import shaped
-from engine.compiler.runtime.pieces import numbers, result
+from engine.compiler.runtime.pieces import numbers
 from engine.compiler.runtime.steps import precision, stretch
 from engine.compiler.runtime.traces import Traced
 from engine.compiler.runtime.update import Rule
@@ -160,6 +160,5 @@ class Run:
 
     def commit(self) -> None:
         """Make the assignments of the steps that were kept."""
-        if (commit := self.traced.trace.commit) is not None:
-            for effects in self.pending:
-                commit(result(self.traced.effects, iter(effects)))
+        for effects in self.pending:
+            self.traced.commit(effects)

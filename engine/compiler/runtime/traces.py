@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from engine.compiler.capture.capture import capture
 from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, ends, pack, slots
 from engine.compiler.capture.trace import Trace
 from engine.compiler.ir.form import BatchMean, New
-from engine.compiler.runtime.pieces import first_row
+from engine.compiler.runtime.pieces import first_row, result
 from engine.structures import Container
 from engine.value import Value
 from engine.watching.likeness import ABSENT
@@ -44,11 +44,8 @@ class Key(NamedTuple):
     nested: bool = False  # inside a derivative, where `gradient(f, Params(...))` gives Values
 
     def signature(self) -> Signature:
-        args, kwargs = (
-            Nest(Container(tuple), self.args),
-            Nest(Container(dict, self.names), self.kwargs),
-        )
-        return Nest(Container(tuple), (args, kwargs))
+        kwargs = Nest(Container(dict, self.names), self.kwargs)
+        return Nest(Container(tuple), (Nest(Container(tuple), self.args), kwargs))
 
 
 class Traced:
@@ -68,9 +65,7 @@ class Traced:
         self.sources = {k: x for k, x in tapped if x is not None and k in self.seeded}
         assert isinstance(self.trace.returns, Nest)
         self.result, self.effects = self.trace.returns.items
-        is_value = (
-            type(self.result) is Slot and self.result.element is Value and not self.result.lists
-        )
+        is_value = isinstance(x := self.result, Slot) and x.element is Value and not x.lists
         self.is_loss = is_value and self.trace.commit is None  # it gives one Value, and that is all
         self.has_batch = any(isinstance(statement, BatchMean) for statement in self.trace.body)
         self.seconds = time.perf_counter() - started
@@ -84,6 +79,11 @@ class Traced:
     def keep(self, key: Hashable, made: T) -> T:
         self.made = dict([*self.made.items(), (key, made)][-MOST_PROGRAMS:])
         return made
+
+    def commit(self, effects: Iterable[Any]) -> None:
+        """Change what the function changes, given the outputs that follow its result."""
+        if self.trace.commit is not None:
+            self.trace.commit(result(self.effects, iter(effects)))
 
     def without_effects(self) -> Traced:
         """Return the same for a call that changes nothing."""

@@ -77,9 +77,8 @@ class Update:
         if tracing.is_tracing():
             raise tracing.refusal(tracing.WRITES)
         # A gradient may be written through a view, which leaves no mark.
-        if not any(map(_reached, self.kept)) and not any(
-            x.grad_bytes.any() for x in self.places.runs
-        ):
+        is_marked = any(map(_reached, self.kept))
+        if not is_marked and not any(run.grad_bytes.any() for run in self.places.runs):
             raise ValueError(
                 "no gradient has reached any of the optimizer's parameters, so a step would do "
                 "nothing. Call backward() first, on a loss that uses them. After loading or "
@@ -160,9 +159,8 @@ class Rule:
 
     def __init__(self, update: Update) -> None:
         self.update = update
-        self.traces = {
-            t: update.traced(t) for t in dict.fromkeys(s.data.dtype for s in update.kept)
-        }
+        dtypes = dict.fromkeys(store.data.dtype for store in update.kept)
+        self.traces = {dtype: update.traced(dtype) for dtype in dtypes}
         self._checks = [traced.trace.unchanged for traced in self.traces.values()]
         self.draws = any(traced.trace.implicit for traced in self.traces.values())
         self.masks = {s: Buffer(s.shape[::-1], BOOL, "trained") for s in update.masks}
@@ -241,15 +239,12 @@ class Rule:
 
         def leave(index: Place, results: Sequence[View]) -> None:
             pairs = zip(results, traced.results, strict=True)
-            found = [
-                load(builder, x, place) for x, slot in pairs for place in np.ndindex(slot.shape)
-            ]
+            found = [load(builder, x, at) for x, slot in pairs for at in np.ndindex(slot.shape)]
             new = [builder.convert(x, weights.dtype) for x in found]
             if read:
                 number = builder.load(gradients, index)
-                one = builder.let(
-                    ops.SUB, literal(1, number.dtype), builder.let(ops.SUB, number, number)
-                )
+                zero = builder.let(ops.SUB, number, number)  # or NaN
+                one = builder.let(ops.SUB, literal(1, number.dtype), zero)
                 new[0] = builder.let(ops.MUL, new[0], one)
             for target, x in zip(targets, new, strict=True):
                 if store in self.masks:
@@ -257,9 +252,8 @@ class Rule:
                     x = builder.let(ops.WHERE, trained, x, builder.load(target, index))
                 builder.store(target, index, x)
 
-        RowWriter(
-            traced.make(_rows), builder, Batch(each, enter, leave), {lr: cells[0], step: cells[1]}
-        )
+        shared = {lr: cells[0], step: cells[1]}
+        RowWriter(traced.make(_rows), builder, Batch(each, enter, leave), shared)
 
 
 class _Applying:

@@ -202,9 +202,10 @@ class Captures:
         else:
             watch.kind(thing, path)
         if about.package == "engine" and (inner := stored(thing, "__wrapped__")) is not ABSENT:
-            return self._reach(inner, path)  # a compiled function
+            self._reach(inner, path)  # a compiled function
+            return
         if not about.plain and foreign.holds_numbers(thing, path, watch):
-            return None
+            return
         if about.has_dict:
             self._outside[id(vars(thing))] = vars(thing)
         for base in about.own if depth else ():  # a library may call any of its methods
@@ -219,7 +220,6 @@ class Captures:
                 attributes.owners.append(Owner(thing, path, depth, whole))
         if not about.plain:
             self._visit_parts(thing, path, depth)
-        return None
 
     def _visit_parts(self, thing: Any, path: str, depth: int) -> None:
         kind = type(thing)

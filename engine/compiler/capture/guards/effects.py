@@ -82,11 +82,12 @@ def checked(captures: Captures, run: Callable[[], T]) -> T:
     for thing, path, depth, _ in captures.borrowed:
         if not depth and streams.is_opaque(thing):
             raise TraceError(f"{_mention(captures, path)} {streams.advances(path)}")
-    unknown = any(_package(x) not in _PURE for x, *_ in captures.borrowed)
-    suspect = unknown or any(_IMPURE.fullmatch(_name(x)) for x, *_ in captures.borrowed)
+    things = [owner.thing for owner in captures.borrowed]
+    unknown = any(_package(x) not in _PURE for x in things)
+    suspect = unknown or any(_IMPURE.fullmatch(_name(x)) for x in things)
     sources = streams.streams(captures.borrowed)
     # If it can reach neither a global generator nor a library that might, a draw is not its own.
-    if unknown or any(streams.is_global(x) for x, *_ in captures.borrowed):
+    if unknown or any(map(streams.is_global, things)):
         sources += streams.shared_streams()
     # An iterator may have nothing left for a second run.
     iterators = [source for source in sources if streams.is_iterator(source.thing)]

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.guards.origins import REPORTERS, is_library, package_of
+from engine.compiler.capture.guards.origins import IN_C, REPORTERS, is_library, package_of
 from engine.watching.likeness import ABSENT, inside, stored
 from engine.watching.watch import CONTAINERS, Watch
 
@@ -28,7 +28,6 @@ _CLOSED = REPORTERS | {
 # Their classes leave the attributes of an instance to the user's own code.
 _BYSTANDERS = {"builtins", "abc", "_abc", "types", "argparse", "enum", "numbers", "engine"}
 _CACHE = type(cache(len))
-_IN_C = 1 << 8  # in the flags of a class
 
 
 def is_closed(kind: type) -> bool:
@@ -142,7 +141,7 @@ def _hides_parts(kind: type) -> bool:
     """Say whether a class is built on one in C, as methods, partials and dicts' views are."""
     if issubclass(kind, (*CONTAINERS, tuple, frozenset, GeneratorType)) or is_closed(kind):
         return False
-    in_c = [base for base in kind.__mro__[:-1] if base.__flags__ & _IN_C]
+    in_c = [base for base in kind.__mro__[:-1] if base.__flags__ & IN_C]
     return any(base.__name__ not in ("SimpleNamespace", "Generic", "_local") for base in in_c)
 
 

@@ -19,7 +19,7 @@ REPORTERS = frozenset({
 
 _KNOWN = REPORTERS | {"numpy", "scipy", "llvmlite"}
 _LARGE = 60  # files: an installed package with more is a library, unless it is built on the engine
-_IMMUTABLE = 1 << 8  # in the flags of a class written in C
+IN_C = 1 << 8  # in the flags of a class written in C
 _ENGINE = Path(__file__).resolve().parents[3]
 
 
@@ -44,7 +44,7 @@ def package_of(thing: Any) -> str | None:
         return library(object.__getattribute__(thing, "__dict__"))
     kind = thing if issubclass(kind, type) else kind
     name = str(getattr(kind, "__module__", "builtins"))
-    if kind.__flags__ & _IMMUTABLE:
+    if kind.__flags__ & IN_C:
         return name.partition(".")[0]
     namespace = getattr(sys.modules.get(name), "__dict__", {})
     if name in ("builtins", "types", "abc") and kind.__name__ not in namespace:

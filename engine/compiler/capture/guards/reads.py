@@ -70,9 +70,7 @@ def _reads(code: CodeType, source: Any) -> Reads:
     found.any_variable = not _ANY_VARIABLE.isdisjoint(found.globals) or "__globals__" in names
     found.any_attribute |= not _ANY_ATTRIBUTE.isdisjoint(names)
     found.any_attribute |= not found.globals.isdisjoint({"vars", "dir", *_EVALUATORS})
-    dotted = (
-        k for k, routes in found.variables.items() if any(x and x[0][0] == "." for x in routes)
-    )
+    dotted = (k for k, routes in found.variables.items() for x in routes if x and x[0][0] == ".")
     found.owners = set(dotted if source and _BY_NAME.isdisjoint(names) else found.variables)
     found.catches |= not _CATCHERS.isdisjoint(names)
     if not _IMPORTERS.isdisjoint(names):
@@ -111,14 +109,8 @@ def _from_names(parts: list[CodeType], names: set[str]) -> Reads:
         found.imports = {dots + name for name in names for dots in ("", ".", "..")}
     for name in (*names, *code.co_varnames, *code.co_freevars):
         found.variables[name].add(WHOLE)
-    matched = {
-        x
-        for part in parts
-        for row in part.co_consts
-        if type(row) is tuple
-        for x in row
-        if type(x) is str
-    }
+    tuples = [x for part in parts for x in part.co_consts if type(x) is tuple]
+    matched = {x for row in tuples for x in row if type(x) is str}  # as in `case Point(x=0)`
     for name in (*names, *matched, "__eq__"):
         found.attributes[name].add(WHOLE)
     if "type" in names:
