@@ -103,6 +103,7 @@ SMALL_TAPE = 16384  # bytes. These stay in the nearest cache, and so cost less t
 LONGEST_TAPE = 2**27  # places, past which it grows as it fills
 EARLY_END = 4096  # passes. A longer loop that may stop early gets a tape that grows.
 SPARSEST_TAPE = 2**20  # places that may be set aside for passes which such a loop might not make
+MANY_DIRECTIONS = 12  # of a Jacobian, from which they repay running the function once by itself
 SHORT_LOOP = 6  # passes, which are spelled out. A longer loop is better off in vector lanes.
 TINY_ARRAY = 36  # numbers, which are worth keeping in registers
 LONGEST_UNROLLED = 1500  # statements, to which a nest may grow

@@ -20,7 +20,10 @@ from engine.compiler.ir.builder import literal
 from engine.compiler.ir.form import Buffer, Index, Record, Sweep
 from engine.derivatives import is_nested
 
-_FORWARD = 2  # A sweep forward keeps no tape, so it pays even for this many times more directions.
+
+def _forward(outputs: int) -> int:
+    """Return the most inputs to sweep forward from. That keeps no tape, so it repays a few more."""
+    return outputs + min(outputs, 16)
 
 
 class _Input:
@@ -160,7 +163,7 @@ class Derivative:
         is_own = all(x.shape == x.buffers[0].shape for x in self.inputs)
         # A user's rule need not be linear, as one that clips is not, and so only runs backward.
         is_linear = not self.tape.primitives.known  # type: ignore[attr-defined]
-        forward = is_own and is_linear and sizes[1] > 1 and sizes[0] <= _FORWARD * sizes[1]
+        forward = is_own and is_linear and sizes[1] > 1 and sizes[0] <= _forward(sizes[1])
         kinds = [
             self._like(Buffer((), x.buffers[0].dtype), 0.0, frozenset()).storage.kind
             for x in self.inputs

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import count
 
 from engine import ops
+from engine.compiler import tuning
 from engine.compiler.ir.builder import Builder
 from engine.compiler.ir.form import (
     INT,
@@ -34,6 +35,7 @@ from engine.compiler.passes.differentiate.backward import Backward
 from engine.compiler.passes.differentiate.forward import Forward
 from engine.compiler.passes.differentiate.merging import Twin, merge
 from engine.compiler.passes.differentiate.rules import only_scales
+from engine.compiler.passes.products import product_stores
 
 
 def differentiate(program: Program, careful: bool, tidy: Callable[[Program], Program]) -> Program:
@@ -113,17 +115,25 @@ class _Expander(Rewriter):
         used += [x for it in others for x, _ in it.outputs]
         return made.isdisjoint(self.externals) and made.isdisjoint(used)
 
+    def _is_worth_keeping(self, record: Record) -> bool:
+        """Say whether it multiplies matrices that many forward Sweeps would multiply again."""
+        loops = [x for it in self.sweeps[record] for x in self.loops[it][len(self.loops[record]) :]]
+        is_often = any(loop.count.high >= tuning.MANY_DIRECTIONS for loop in loops)
+        return is_often and bool(product_stores(record.body))
+
     def _record(self, record: Record) -> None:
         body, sweeps = _counting_up(record.body), self.sweeps[record]
         later = self._later(record) if sweeps else set()
         careful = self.careful or not only_scales(body, sweeps)
+        reuses = all(it.forward for it in sweeps) and self._is_worth_keeping(record)
         if any(it.forward for it in sweeps):
-            forward = self.ways[record, True] = Forward(body, later, careful)
+            again = _unwatched(body) if reuses else body
+            forward = self.ways[record, True] = Forward(again, later, careful, reuses)
             self.builder.block += forward.before
         if back := [it for it in sweeps if not it.forward]:
             backward = self.ways[record, False] = Backward(body, back, later, careful)
             body = backward.forward
-        elif any(map(is_watch, walk(body))) and self._only_swept(record):
+        elif not reuses and any(map(is_watch, walk(body))) and self._only_swept(record):
             body = _unwatched(body)
         self.builder.block += body
 
@@ -145,5 +155,5 @@ def _counting_up(block: Block) -> Block:
 
 
 def _unwatched(block: Block) -> Block:
-    """Leave the look for NaN to the forward Sweeps, lest it keep a whole gradient alive."""
+    """Leave the look for NaN to the Record or its Sweeps, lest it keep a whole gradient alive."""
     return [with_blocks(it, _unwatched) for it in block if not is_watch(it)]

@@ -6,7 +6,7 @@ y = x * w    ->    y = x * w;  dy = dx * w + dw * x
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial, reduce
 
@@ -40,10 +40,19 @@ def like(builder: Builder, buffer: Buffer, fill: float | None = -0.0) -> Buffer:
 
 
 class Forward:
-    """`before` keeps what the body finds, where that changes before a Sweep comes to it."""
+    """`before` keeps what the body finds, where that changes before a Sweep comes to it.
 
-    def __init__(self, body: Block, later: set[Buffer], careful: bool) -> None:
+    If it `reuses`, each Sweep reads the Record's arrays once they are finished, not its own.
+    """
+
+    def __init__(self, body: Block, later: set[Buffer], careful: bool, reuses: bool) -> None:
         self.body, self.careful = body, careful
+        self.finished: dict[Statement, list[Buffer]] = defaultdict(list)
+        if reuses:
+            inner = {x.buffer for it in body for x in list(walk([it]))[1:] if isinstance(x, New)}
+            last = {buffer: it for it in body for buffer in touched([it])[1] - inner - later}
+            for buffer, it in last.items():
+                self.finished[it].append(buffer)
         reads, writes = touched(body)
         own = {it.buffer for it in walk(body) if isinstance(it, New)}
         named = dict.fromkeys(b for it in walk(body) for b in (*it.reads(), *it.writes()))
@@ -83,7 +92,9 @@ class Forward:
             if buffer in writer.shadows:
                 builder.copy(writer.shadows[buffer], tangent, ops.ADD)
             writer.shadows.setdefault(buffer, tangent)
-        writer.extend(self.body)
+        for it in self.body:
+            writer.statement(it)
+            writer.buffers.update({buffer: buffer for buffer in self.finished.get(it, ())})
         for buffer, target in sweep.outputs:
             if buffer in flowing:
                 builder.copy(target, writer.shadows[buffer], ops.ADD)
