@@ -10,6 +10,7 @@ from engine.compiler.cpu.passes.layouts import choose_layouts
 from engine.compiler.cpu.passes.packing import pack
 from engine.compiler.cpu.passes.prefetch import prefetch
 from engine.compiler.cpu.passes.sink import sink
+from engine.compiler.cpu.passes.tabulate import tabulate
 from engine.compiler.ir.form import Program
 from engine.compiler.passes.accumulate import accumulate
 from engine.compiler.passes.calls import share_calls
@@ -47,7 +48,7 @@ def passes(careful: bool, checked: bool) -> list[Pass]:
         fuse, *TIDY, accumulate, prune,
         find_products, distribute, choose_layouts, interchange, sink, divide,
         partial(pack, watched=not checked), fuse, write_in_place, split_edges,
-        unroll, split, *TIDY, prefetch,
+        unroll, split, *TIDY, tabulate, prune, prefetch,
     ]  # fmt: skip
 
 

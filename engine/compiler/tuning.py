@@ -75,6 +75,8 @@ PATIENCE = 150  # offers before a worker sleeps: Python's work between two calls
 # The passes over loops.
 CHEAP_FORMULA = 2  # instructions that cost less to repeat than their result costs to store and load
 LONGEST_FORMULA = 120  # statements in one fused loop. Longer ones run out of registers.
+WORTH_A_TABLE = 8  # work that costs more than to load its result: a division
+TABLE = 2**20  # the most entries of such a table
 LONGEST_SUNK = 64  # passes of a loop that may move inside another, each with its own sums there
 SHORTEST_HOST = 8  # passes of the loop that it moves into, which must fill a vector
 SMALLEST_PRODUCT = 32  # numbers in its smallest matrix. Below that, plain loops are as quick.
