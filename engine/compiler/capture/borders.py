@@ -18,8 +18,7 @@ from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import Storage, View
 from engine.compiler.capture.stand_ins.patterns import SHORT, Numbers, Row, parts
-from engine.compiler.capture.stand_ins.scalars import Traced, causes_of
-from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, OUTSIDE, Causes, Kind
 from engine.compiler.capture.tape.tape import IN_PLACE
 from engine.compiler.capture.tracer import Tracer, as_list
@@ -91,9 +90,7 @@ class Results:
             source = x.atom if isinstance(x.atom, Var) else None
         else:
             whole.assign(out, view)
-            own = view.storage
-            is_whole = view.is_same(View(own, own.buffer.shape)) and not own.frozen
-            source = own.buffer if is_whole else None
+            source = view.storage.buffer if view.is_whole() else None
         self.buffers.append(buffer)
         self.sources.append(source)
         return Slot(element, kind.dtype, shape, kind.is_value, lists)
@@ -125,12 +122,8 @@ class Results:
             return self._slot(x, element, (list,))
         if isinstance(x, str) and MARK.search(str.__str__(x)):
             len(x)
-        if (
-            x is None
-            or x is ABSENT
-            or isinstance(x, (str, bytes, int, type, Order))
-            or (tape.is_outside(x) and (is_extended(x) or not opened(x)))
-        ):
+        is_plain = x is None or x is ABSENT or isinstance(x, (str, bytes, int, type, Order))
+        if is_plain or (tape.is_outside(x) and (is_extended(x) or not opened(x))):
             return Fixed(x)
         found = opened(list(x)) if kind is TracedList else parts(x)
         if found is None or depth > 50:
@@ -149,8 +142,8 @@ class Results:
             pattern, lists = pattern.item, [*lists, list]
         if not isinstance(pattern, Numbers):
             return None
-        probe = Traced(Var(pattern.kind.dtype), pattern.kind, FROM_DATA)
-        return self._slot(x, probe.__class__ if pattern.shape is None else np.ndarray, tuple(lists))
+        element = Value if pattern.kind.is_value else pattern.kind.type
+        return self._slot(x, element if pattern.shape is None else np.ndarray, tuple(lists))
 
     def _is_traced(self, x: Any, depth: int = 6) -> bool:
         """Say whether `x` is or holds a stand-in."""
@@ -162,10 +155,8 @@ class Results:
         if type(x) is FunctionType and not self.tape.is_outside(x):
             cells = [getattr(cell, "cell_contents", None) for cell in x.__closure__ or ()]
             return depth > 0 and any(self._is_traced(item, depth - 1) for item in cells)
-        found = (
-            parts(x) if depth and not is_number(type(x)) and not self.tape.is_outside(x) else None
-        )
-        return bool(found) and any(self._is_traced(item, depth - 1) for item in found[1])  # type: ignore[index]
+        found = depth and not is_number(type(x)) and not self.tape.is_outside(x) and parts(x)
+        return any(self._is_traced(item, depth - 1) for item in found[1]) if found else False
 
     def _holds_leaves(self, x: Any) -> bool:
         return self.tape.is_outside(x) or holds_stand_ins(x)

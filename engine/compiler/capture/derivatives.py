@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from engine import ops
 from engine.arrays.storage import Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
-from engine.compiler.capture.stand_ins.memory import COPY, Storage, View
+from engine.compiler.capture.stand_ins.memory import COPY, View, flat_index
 from engine.compiler.capture.stand_ins.scalars import Operators
-from engine.compiler.capture.tape.kinds import FROM_DATA, OUTSIDE, Kind, Level
+from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, OUTSIDE, Kind, Level
 from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import HIDDEN, Tape
 from engine.compiler.ir.builder import literal
-from engine.compiler.ir.form import Buffer, Index, Record, Sweep
+from engine.compiler.ir.form import F64, Buffer, DType, Index, Record, Sweep
 from engine.derivatives import is_nested
 
 
@@ -26,13 +27,12 @@ def _forward(outputs: int) -> int:
     return outputs + min(outputs, 16)
 
 
-class _Input:
+class _Input(NamedTuple):
     """Something to differentiate by: parts of some buffers. `pick` finds it in their like."""
 
-    def __init__(
-        self, shape: tuple[int, ...], buffers: Sequence[Buffer], pick: Callable[..., View]
-    ):
-        self.shape, self.buffers, self.pick = shape, buffers, pick
+    shape: tuple[int, ...]
+    buffers: Sequence[Buffer]
+    pick: Callable[..., View]
 
 
 def _own(view: View) -> _Input:
@@ -41,16 +41,14 @@ def _own(view: View) -> _Input:
 
 def _leaves(tape: Tape, leaves: Any) -> _Input:
     """Return weights that the function reads from their Stores."""
-    if isinstance(leaves, Operators) or any(
-        isinstance(x, Operators) or x.op for x in np.ravel(leaves)
-    ):
+    if isinstance(leaves, Operators) or any(isinstance(x, Operators) or x.op for x in leaves.flat):
         tape.refuse(HIDDEN, FROM_DATA)
     shape, places = np.shape(leaves), Places(np.asarray(leaves).ravel().tolist())
 
     def pick(*views: View) -> View:
         if len(views) == 1:
             return tape.externals.at(views[0], places.index.reshape(shape))  # type: ignore[no-any-return]
-        out = View(Storage.new((places.index.size,), views[0].storage.kind), (places.index.size,))
+        out = View.new((places.index.size,), views[0].storage.kind)
         for view, (_, which, index) in zip(views, places.groups, strict=True):
             where = view_of(np.arange(places.index.size)[which])
             indexing.scatter(out, [where], tape.externals.at(view, index))
@@ -59,11 +57,15 @@ def _leaves(tape: Tape, leaves: Any) -> _Input:
     return _Input(shape, [tape.externals.store(s).storage.buffer for s in places.stores], pick)
 
 
-def _fresh(view: View, kind: Kind) -> View:
-    """Return a copy that has a buffer to itself."""
-    out = View(Storage.new([int(n) for n in view.shape], kind), view.shape)  # type: ignore[arg-type]
-    whole.assign(out, view)
-    out.storage.causes = FROM_DATA
+def _fresh(x: Any, level: Level | None = None) -> View:
+    """Return an array as floats in a buffer of their own. With a `level`, they are its Values."""
+    view = view_of(x)
+    kind = view.kind.real
+    if level:
+        is_weak = kind.weak or (not kind.is_value and kind.dtype == F64)
+        kind = Kind(kind.dtype, is_weak, kind.levels | {level})
+    out = whole.duplicate(view, kind)
+    out.shape, out.storage.causes = tuple(map(int, out.shape)), FROM_DATA
     return out
 
 
@@ -75,15 +77,7 @@ def linearize(
     def attempt() -> tuple[list[Any], Any, Derivative]:
         level, sealed = Level(), tape.sealed
         if own:
-            views = [view_of(x) for x in inputs]
-            kinds = [whole.element_kind(view).real for view in views]
-            weak = [
-                k._replace(weak=k.weak or (not k.is_value and k.dtype.itemsize == 8)) for k in kinds
-            ]
-            views = [
-                _fresh(v, k._replace(levels=k.levels | {level}))
-                for v, k in zip(views, weak, strict=True)
-            ]
+            views = [_fresh(x, level) for x in inputs]
             wanted, given = list(map(_own, views)), list(map(TracedArray, views))
         else:
             wanted, given = [_leaves(tape, x) for x in inputs], list(inputs)
@@ -92,20 +86,15 @@ def linearize(
         try:
             with tape.inside(region):
                 outputs, aux = run(*given)
-                results = [
-                    _fresh(view, whole.element_kind(view).real) for view in map(view_of, outputs)
-                ]
+                results = list(map(_fresh, outputs))
         finally:
             level.open, tape.sealed = False, sealed
         record, region.joined = Record(region.block), True
         tape.builder.add(record)
-        if not own and not is_nested():  # such a gradient is plain numbers
-            for view in results:
-                view.storage.kind = view.storage.kind._replace(
-                    levels=view.storage.kind.levels - OUTSIDE
-                )
-        for view in results:
-            view.storage.frozen = COPY if not tape.lessons.copies else ""
+        for storage in (view.storage for view in results):
+            if not own and not is_nested():  # such a gradient is plain numbers
+                storage.kind = storage.kind._replace(levels=storage.kind.levels - OUTSIDE)
+            storage.frozen = "" if tape.lessons.copies else COPY
         return list(map(TracedArray, results)), aux, Derivative(tape, record, wanted, results)
 
     return tape.attempt(attempt)
@@ -123,9 +112,10 @@ class Derivative:
         self.targets = [view.storage.buffer for view in outputs]
         self.levels = frozenset().union(*(view.storage.kind.levels for view in outputs))
 
-    def _like(self, buffer: Buffer, fill: float, levels: frozenset[Level]) -> View:
-        kind = Kind(buffer.dtype, buffer.dtype.itemsize == 8, self.levels | levels)
-        view = View(Storage.new(buffer.shape, kind, fill), buffer.shape)
+    def _new(
+        self, shape: Sequence[int], dtype: DType, fill: Any, levels: frozenset[Level] = frozenset()
+    ) -> View:
+        view = View.new(shape, Kind(dtype, dtype == F64, self.levels | levels), fill)
         view.storage.causes = FROM_DATA
         return view
 
@@ -134,7 +124,7 @@ class Derivative:
         self.tape.reach(self.region, False)
         levels = frozenset().union(*(seed.storage.kind.levels for seed in seeds))
         given, sought = (self.sources, self.targets) if forward else (self.targets, self.sources)
-        found = {buffer: self._like(buffer, 0.0, levels) for buffer in sought}
+        found = {buffer: self._new(buffer.shape, buffer.dtype, 0.0, levels) for buffer in sought}
         known = [(buffer, seed.storage.buffer) for buffer, seed in zip(given, seeds, strict=True)]
         filled = [(buffer, view.storage.buffer) for buffer, view in found.items()]
         pairs = (known, filled) if forward else (filled, known)
@@ -147,7 +137,7 @@ class Derivative:
         views = []
         for buffer, seed in zip(buffers, seeds, strict=True):
             source = view_of(-0.0 if seed is None else seed)
-            views.append(self._like(buffer, 0.0, source.storage.kind.levels))
+            views.append(self._new(buffer.shape, buffer.dtype, 0.0, source.kind.levels))
             whole.assign(views[-1], source)
         return views
 
@@ -159,46 +149,34 @@ class Derivative:
 
     def jacobians(self) -> list[list[Any]]:
         """Sweep once for each input or for each output, in a loop."""
-        sizes = [sum(int(np.prod(b.shape)) for b in side) for side in (self.sources, self.targets)]
+        sizes = [sum(math.prod(b.shape) for b in side) for side in (self.sources, self.targets)]
         is_own = all(x.shape == x.buffers[0].shape for x in self.inputs)
         # A user's rule need not be linear, as one that clips is not, and so only runs backward.
-        is_linear = not self.tape.primitives.known  # type: ignore[attr-defined]
+        is_linear = not self.tape.primitives.known
         forward = is_own and is_linear and sizes[1] > 1 and sizes[0] <= _forward(sizes[1])
-        kinds = [
-            self._like(Buffer((), x.buffers[0].dtype), 0.0, frozenset()).storage.kind
-            for x in self.inputs
-        ]
         blocks = [
-            [
-                View(Storage.new((*y.shape, *x.shape), kind), (*y.shape, *x.shape))
-                for x, kind in zip(self.inputs, kinds, strict=True)
-            ]
+            [self._new((*y.shape, *x.shape), x.buffers[0].dtype, None) for x in self.inputs]
             for y in self.outputs
         ]
         given = self.sources if forward else self.targets
         for k, buffer in enumerate(given):
-            size = int(np.prod(buffer.shape))
+            size = math.prod(buffer.shape)
             with self.tape.builder.nest((size,)) as (j,):
-                seeds = [self._like(other, -0.0, frozenset()) for other in given]
+                seeds = [self._new(other.shape, other.dtype, -0.0) for other in given]
                 self._point(seeds[k], j)
                 for other, slopes in enumerate(self._sweep(seeds, forward)):
                     block = blocks[other][k] if forward else blocks[k][other]
-                    block.storage.causes = FROM_DATA
                     shape = (*slopes.shape, size) if forward else (size, *slopes.shape)
-                    flat = whole.reshaped(block, shape)
-                    axis = len(shape) - 1 if forward else 0
-                    origin = flat.locate([j if a == axis else Index() for a in range(len(shape))])
-                    steps = [step for a, step in enumerate(flat.steps) if a != axis]
-                    whole.assign(View(flat.memory, slopes.shape, origin, steps), slopes)
+                    flat = TracedArray(whole.reshaped(block, shape))
+                    lines = flat.transpose(-1, *range(len(shape) - 1)) if forward else flat
+                    whole.assign(lines.view_.part([j], NO_CAUSES), slopes)
         return [list(map(TracedArray, row)) for row in blocks]
 
     def _point(self, seed: View, j: Index) -> None:
         """Set element `j` of a seed to 1, with no store whose place depends on `j`."""
         builder, dtype = self.tape.builder, seed.storage.buffer.dtype
         with builder.nest(seed.shape) as index:
-            flat = Index()
-            for i, n in zip(index, seed.shape, strict=True):
-                flat = flat * n + i
+            flat = flat_index(index, seed.shape)
             is_it = builder.let(ops.EQUAL, builder.atom(flat), builder.atom(j))
             one = builder.let(ops.WHERE, is_it, literal(1.0, dtype), literal(-0.0, dtype))
             builder.store(seed.storage.buffer, index, one)

@@ -6,16 +6,23 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from engine import ops, tracing
-from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, cast, causes_of, kind_of
+from engine import ops
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    atom_of,
+    cast,
+    causes_of,
+    kind_of,
+    lifted,
+)
 from engine.compiler.capture.tape.kinds import FROM_DATA, Kind, promoted
 from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import Tape
 from engine.compiler.ir.builder import Term, literal
-from engine.compiler.ir.form import Atom, Block, Buffer, Let, Var
+from engine.compiler.ir.form import Block, Buffer, Let, Var
 from engine.compiler.ir.rewriting import clone
 from engine.op import Op
-from engine.tracing import TraceError
+from engine.tracing import TraceError, refusal
 
 
 class _Rule:
@@ -37,16 +44,14 @@ class _Rule:
             self.cells = [None if x is None else Buffer((), kind.dtype) for x in shares]
             for cell, x in zip(self.cells, shares, strict=True):
                 if cell:
-                    tape.builder.store(cell, (), atom_of(tape.each(lambda x: x, x), kind.dtype))
+                    tape.builder.store(cell, (), atom_of(lifted(x), kind.dtype))
 
-        region, sites = Region(tape.region, fence=True), tape.draws.count  # type: ignore[attr-defined]
+        region, sites = Region(tape.region, fence=True), tape.draws.count
         try:
             with tape.inside(region):
                 tape.attempt(body)
-                if tape.draws.count != sites or region.changes():  # type: ignore[attr-defined]
-                    raise tracing.refusal(
-                        f"uses {op.name!r}, whose rule draws numbers or changes state."
-                    )
+                if tape.draws.count != sites or region.changes():
+                    raise refusal(f"uses {op.name!r}, whose rule draws numbers or changes state.")
         except Exception as error:
             self.fault, tape.refused = error, None
         self.block, region.open = region.block, False
@@ -77,21 +82,16 @@ class Primitives:
         plain = Kind(kind.dtype, kind.dtype.itemsize == 8)
         numbers = [cast(tape.number(x), plain) for x in inputs]
         try:
-            out = tape.each(
-                lambda x: x, tape.call(getattr(op.forward, "function", op.forward), *numbers)
-            )
+            out = lifted(tape.call(getattr(op.forward, "function", op.forward), *numbers))
         except TraceError as error:
-            raise tracing.refusal(
-                f"uses the primitive {op.name!r}, which cannot be compiled: {error}"
-            ) from error
+            problem = f"uses the primitive {op.name!r}, which cannot be compiled: {error}"
+            raise refusal(problem) from error
         key = op, kind.dtype, len(inputs)
         if key not in self.known:
             rule = _Rule(kind, len(inputs))
             self.known[key] = Op(op.name, op.symbol, lambda out, *inputs: out, rule)
             rule.trace(tape, op, plain)
-        result: Atom = tape.builder.let(ops.DETACH, atom_of(out, kind.dtype))
-        var = Var(kind.dtype)
-        tape.builder.add(
-            Let(var, self.known[key], (result, *(atom_of(x, kind.dtype) for x in inputs)))
-        )
+        result, var = tape.builder.let(ops.DETACH, atom_of(out, kind.dtype)), Var(kind.dtype)
+        atoms = result, *(atom_of(x, kind.dtype) for x in inputs)
+        tape.builder.add(Let(var, self.known[key], atoms))
         return Traced(var, kind, causes_of(*inputs))

@@ -18,28 +18,18 @@ from engine.compiler.capture.guards.captures import Captures
 from engine.compiler.capture.signature import Nest, Signature, Slot, pack, slots, unpack
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray
-from engine.compiler.capture.stand_ins.memory import Storage, View
-from engine.compiler.capture.stand_ins.takeover import Memory
-from engine.compiler.capture.tape.kinds import FROM_DATA, Kind
-from engine.compiler.capture.tape.places import (
-    Attribute,
-    Contents,
-    Item,
-    Place,
-    Variable,
-    is_same,
-)
+from engine.compiler.capture.stand_ins.takeover import OUTER_VALUES, Memory
+from engine.compiler.capture.tape.kinds import FROM_DATA
+from engine.compiler.capture.tape.places import Attribute, Contents, Item, Place, Variable, is_same
 from engine.compiler.capture.tracer import Tracer
 from engine.compiler.ir.form import Buffer, Load, walk
 from engine.structures import Container
 
 
-def _signature(x: Any) -> Signature | None:
-    """Return the signature of something that holds numbers, or else None."""
+def _holds_numbers(x: Any) -> bool:
     with suppress(TypeError, ValueError):
-        signature = pack(x, [])
-        return signature if slots(signature) else None
-    return None
+        return bool(slots(pack(x, [])))
+    return False
 
 
 def _place(owner: Any, key: Any) -> Place:
@@ -55,10 +45,9 @@ class State:
 
     def __init__(self, tape: Tracer, captures: Captures) -> None:
         self.tape, self.captures = tape, captures
+        lessons = tape.lessons
         self.places = [
-            place
-            for name, place in tape.lessons.state.items()
-            if ("state", name) not in tape.lessons.concrete
+            p for p in lessons.state.values() if ("state", p.name) not in lessons.concrete
         ]
         self.signatures = {place.name: pack(place.get(), []) for place in self.places}
         self.buffers: dict[Hashable, list[Buffer]] = {}
@@ -78,17 +67,12 @@ class State:
         def make(slot: Slot) -> Any:
             buffers.append(Buffer(slot.shape, slot.dtype, "state"))
             is_count = slot.element is int and not slot.lists
-            return stand_in(
-                tape,
-                slot,
-                buffers[-1],
-                frozenset({("state", place.name)}) if is_count else FROM_DATA,
-            )
+            causes = frozenset({("state", place.name)}) if is_count else FROM_DATA
+            return stand_in(tape, slot, buffers[-1], causes)
 
         x = unpack(self.signatures[place.name], make)
         if isinstance(place, Memory):
-            view = View(Storage.new(x.shape, Kind(x.dtype)), x.shape)
-            whole.assign(view, x.view_)
+            view = whole.duplicate(x.view_)
             view.storage.identity = place.owner
             tape.promoted[id(place.owner)] = view, place.owner
         else:
@@ -104,15 +88,11 @@ class State:
                 new = owner.copy()
                 owner[...] = old
                 if owner.dtype == object:
-                    tape.refuse(
-                        "stores into an array of Values from outside the function.", FROM_DATA
-                    )
+                    tape.refuse(OUTER_VALUES, FROM_DATA)
                 self.commits.append(lambda _, owner=owner, new=new: np.copyto(owner, new))  # type: ignore[misc]
             elif place.name not in tape.root.before:
-                tape.root.before[place.name] = (
-                    place,
-                    tuple(old) if isinstance(place, Contents) else old,
-                )
+                old = tuple(old) if isinstance(place, Contents) else old
+                tape.root.before[place.name] = place, old
                 tape.sightings[id(owner)] += 1
 
     def undo(self) -> None:
@@ -126,34 +106,25 @@ class State:
         tape, signatures = self.tape, []
         self._note_hidden_writes()
         signatures += [results.pack(None) for _ in self.commits]
-        lifted = {place.name: place for place in self.places}
-        for name, (place, old) in (
-            tape.root.before | {k: (p, ()) for k, p in lifted.items()}
-        ).items():
+        state = {place.name: (place, ()) for place in self.places}
+        for name, (place, old) in (tape.root.before | state).items():
             if not tape.is_outside(place.owner):
                 continue
             new: Any = self._final(place)
-            appends = (
-                isinstance(place, Contents)
-                and not isinstance(place.owner, set)
-                and name not in lifted
-            )
-            if name in lifted and isinstance(place, Memory) and not new.view_.storage.is_changed:
+            may_append = isinstance(place, Contents) and not isinstance(place.owner, set)
+            may_be_state = ("state", name) not in tape.lessons.concrete
+            if name in state and isinstance(place, Memory) and not new.view_.storage.is_changed:
                 self.captures.release(place.owner, place.key)
                 continue
-            if name in lifted:
+            if name in state:
                 signatures.append(self._result(place, new, results))
-            elif appends and len(new) > len(old) and is_same(old, new[: len(old)]):
+            elif may_append and len(new) > len(old) and is_same(old, new[: len(old)]):
                 signatures.append(results.pack(new[len(old) :], is_effect=True))
                 self.commits.append(place.owner.extend)
                 if type(place.owner) in (list, deque) and tape.sightings[id(place.owner)] <= 0:
                     self.captures.release(place.owner, None)
                 continue
-            elif (
-                _signature(old)
-                and ("state", name) not in tape.lessons.concrete
-                and not is_same(old, new)
-            ):
+            elif may_be_state and _holds_numbers(old) and not is_same(old, new):
                 tape.keep_as_state(place)
             else:
                 signatures.append(results.pack(new, is_effect=True))

@@ -22,28 +22,25 @@ from engine.compiler.capture.rewriting.functions import is_rewritten, rewritten
 from engine.compiler.capture.stand_ins import indexing, tables, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, result, view_of
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, detached, part_of
-from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList
-from engine.compiler.capture.stand_ins.memory import Storage, View, declared
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.memory import Storage, View
 from engine.compiler.capture.stand_ins.patterns import SHORT
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, operate
-from engine.compiler.capture.stand_ins.shelves import NumberShelf, Shelf
-from engine.compiler.capture.stand_ins.stacking import as_view, is_number
-from engine.compiler.capture.tape.kinds import DATA, FROM_DATA, OUTSIDE, PYTHON, Causes, Kind
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    are_numbers,
+    as_python,
+    atom_of,
+    causes_of,
+    is_number,
+    lifted,
+    operate,
+)
+from engine.compiler.capture.stand_ins.shelves import NumberShelf, RowShelf, Shelf
+from engine.compiler.capture.stand_ins.stacking import as_view
+from engine.compiler.capture.tape.kinds import FROM_DATA, OUTSIDE, PYTHON, Causes, Kind
 from engine.compiler.capture.tape.regions import Lessons
 from engine.compiler.capture.tape.tape import Tape
-from engine.compiler.ir.form import (
-    BOOL,
-    F32,
-    F64,
-    INT,
-    BatchMean,
-    Block,
-    Buffer,
-    Call,
-    Let,
-    New,
-    Var,
-)
+from engine.compiler.ir.form import F32, F64, BatchMean, Block, Buffer, Call, Let, New, Var
 from engine.op import BUILT_IN, Op
 from engine.tracing import Linearized
 from engine.value import Value
@@ -65,7 +62,7 @@ def as_list(view: View, lists: Sequence[type], is_array: bool = False) -> Any:
 class Tracer(Tape):
     """See `tracing.Recorder` for what each method does."""
 
-    has_rows = False
+    has_rows, List = False, TracedList
 
     def __init__(self, lessons: Lessons, is_outside: Callable[[Any], bool]) -> None:
         super().__init__(lessons, is_outside)
@@ -108,17 +105,15 @@ class Tracer(Tape):
 
     def apply(self, op: Op, inputs: Sequence[Any]) -> Any:
         if not holds_stand_ins(inputs):
-            return np.vectorize(op.forward, otypes=[float])(
-                *(np.asarray(x, float) for x in inputs)
-            )[()]
+            arrays = [np.asarray(x, float) for x in inputs]
+            return np.vectorize(op.forward, otypes=[float])(*arrays)[()]
         if BUILT_IN.get(op.name) is op:
             return self.each(partial(operate, op), *inputs)
         one, site = partial(self.primitives.apply, op), ("primitive", op.name)
-        if all(is_number(type(x)) for x in inputs):
+        if are_numbers(inputs):
             return self.each(one, *inputs)
         if site in self.lessons.concrete:
-            arrays = np.broadcast_arrays(*map(self.array, inputs))
-            return self.call(prelude.vectorized, one, arrays, None)
+            return self.call(prelude.vectorized, one, inputs, None)
         mark, draws = self.aliases.mark(), self.draws.count
         found = self.each(one, *inputs)  # which traces it once, for all the elements
         if self.draws.count != draws or self.aliases.last_write >= mark:
@@ -127,7 +122,7 @@ class Tracer(Tape):
 
     def number(self, x: Any) -> Any:
         if is_number(type(x)):
-            x = self.each(lambda x: x, x)
+            x = lifted(x)
             if type(x) is not Traced or not x.kind.is_value:
                 return x
             cut = self.builder.let(ops.DETACH, atom_of(x, F64))
@@ -137,8 +132,7 @@ class Tracer(Tape):
         view = as_view(x, self.externals)
         if not view.storage.kind.is_value:
             return TracedArray(view)
-        plain = whole.elementwise(lambda x: x, [view]) if not view.shape else view
-        numbers = detached(plain, Kind(view.storage.kind.dtype))
+        numbers = detached(view, Kind(view.kind.dtype))
         numbers.storage.frozen = tracing.WRITES if view.storage.frozen else ""
         return TracedArray(numbers)
 
@@ -146,7 +140,7 @@ class Tracer(Tape):
         kind = Kind(F32, False, OUTSIDE) if dtype == F32 else Kind(F64, True, OUTSIDE)
         if not is_number(type(x)):
             return TracedArray(detached(as_view(x, self.externals), kind))
-        x, out = self.each(lambda x: x, x), Var(kind.dtype)
+        x, out = lifted(x), Var(kind.dtype)
         self.builder.add(Let(out, ops.DETACH, (atom_of(x, kind.dtype),)))
         return Traced(out, kind, getattr(x, "causes", FROM_DATA))
 
@@ -154,9 +148,7 @@ class Tracer(Tape):
         return x if type(x) is TracedArray else TracedArray(as_view(see(x), self.externals))
 
     def listed(self, array: TracedArray) -> Any:
-        kind = array.kind
-        if not kind.is_value:
-            kind = Kind({"b": BOOL, "f": F64}.get(kind.dtype.kind, INT), weak=True)
+        kind = array.kind if array.kind.is_value else array.kind.python
         view = whole.generate(array.shape, lambda index: whole.element(array.view_, index))
         view = whole.copied(view, kind) if kind.dtype != view.storage.kind.dtype else view
         view.storage.kind, view.storage.adapts = kind, True
@@ -168,13 +160,9 @@ class Tracer(Tape):
         return tables.table(items, self.externals, causes)
 
     def zeros(self, shape: Sequence[int], dtype: Any, filled: bool = True) -> TracedArray:
-        kind = (
-            Kind(F64, True, known=True)
-            if dtype == np.dtype(object)
-            else declared(Kind(np.dtype(dtype)))
-        )
-        storage = Storage.new(tuple(shape), kind, 0 if filled else None)
-        return TracedArray(View(storage, tuple(shape)))
+        dtype = np.dtype(dtype)  # the zeros of a float64 array may yet turn out to be float32's
+        kind = Kind(F64, True, known=True) if dtype.kind == "O" else Kind(dtype, known=dtype != F32)
+        return TracedArray(View.new(shape, kind, 0 if filled else None))
 
     def reduce(self, op: Op, x: Any, axes: Sequence[int]) -> Any:
         view = view_of(x)
@@ -203,13 +191,10 @@ class Tracer(Tape):
     def _packed(self, x: Any) -> View:
         """Return an array as the whole of a buffer, which no caller provides."""
         view = view_of(x)
-        storage, shape = view.storage, tuple(int(n) for n in view.shape)
-        if shape and not storage.frozen and view.is_same(View(storage, storage.buffer.shape)):
-            storage.reach()
+        if tuple(map(int, view.shape)) and view.is_whole():
+            view.storage.reach()
             return view
-        out = View(Storage.new(shape, whole.element_kind(view)), shape)
-        whole.assign(out, view)
-        return out
+        return whole.duplicate(view)
 
     def routine(
         self,
@@ -221,22 +206,18 @@ class Tracer(Tape):
         views = list(map(self._packed, inputs))
         given = [view.storage for view in views]
         levels = frozenset().union(*(x.kind.levels for x in given if rule))
-        weak = all(x.kind.weak for x in given if x.kind.is_value)
+        weak = bool(levels) and all(x.kind.weak for x in given if x.kind.is_value)
         made = []
-        for shape, dtype in outputs:
-            is_real = np.dtype(dtype).kind == "f"
-            kind = Kind(
-                np.dtype(dtype),
-                weak and bool(levels) and is_real,
-                levels if is_real else frozenset(),
-            )
+        for shape, dtype in ((shape, np.dtype(dtype)) for shape, dtype in outputs):
+            kind = Kind(dtype, weak, levels) if dtype.kind == "f" else Kind(dtype)
             made.append(Storage.new(shape, kind))
-            made[-1].causes = frozenset().union(*(x.causes for x in views))
+            made[-1].causes = causes_of(*views)
         buffers = tuple(x.buffer for x in given), tuple(x.buffer for x in made)
-        transpose = partial(_transposed, rule) if rule else None
-        self.builder.add(
-            Call(getattr(function, "__name__", "routine"), function, *buffers, transpose)
+        name, transpose = (
+            getattr(function, "__name__", "routine"),
+            rule and partial(_transposed, rule),
         )
+        self.builder.add(Call(name, function, *buffers, transpose))
         return [TracedArray(View(x, x.buffer.shape)) for x in made]
 
     def is_repeated(self) -> bool:
@@ -250,11 +231,10 @@ class Tracer(Tape):
         if any(region.fence or region.causes for region in regions):
             self.refuse(_UNEVEN, self.causes() if not any(r.fence for r in regions) else FROM_DATA)
         view = view_of(x)
-        source = self._packed(TracedArray(whole.copied(view, whole.element_kind(view).real)))
-        out = Storage.new(source.shape, source.storage.kind)
-        out.causes = frozenset({DATA})
-        self.builder.add(BatchMean(out.buffer, source.storage.buffer, counts))
-        mean = View(out, source.shape)
+        source = self._packed(TracedArray(whole.copied(view, view.kind.real)))
+        mean = View.new(source.shape, source.storage.kind)
+        mean.storage.causes = FROM_DATA
+        self.builder.add(BatchMean(mean.storage.buffer, source.storage.buffer, counts))
         if counts:
             return as_python(mean.load(()))
         return mean.load(()) if is_number(type(x)) else TracedArray(mean)
@@ -293,17 +273,13 @@ def _transposed(
         ]
 
     with tracer.tracing():
-        found: list[Buffer | None] = []
+        found: list[Buffer | None] = [None] * len(inputs)
         shares = tracer.attempt(lambda: rule(arrays(seeds), arrays(outputs), arrays(inputs)))
-        for buffer, share in zip(inputs, shares, strict=True):
-            out = (
-                None
-                if share is None
-                else View(Storage.new(buffer.shape, Kind(buffer.dtype)), buffer.shape)
-            )
-            if out:
+        for k, (buffer, share) in enumerate(zip(inputs, shares, strict=True)):
+            if share is not None:
+                out = View.new(buffer.shape, Kind(buffer.dtype))
                 whole.assign(out, view_of(share))
-            found.append(out.storage.buffer if out else None)
+                found[k] = out.storage.buffer
     block: Block = []
     with tracer.builder.into(block):
         for buffer, table in tracer.externals.constants.items():

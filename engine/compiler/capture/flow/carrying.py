@@ -13,8 +13,8 @@ from typing import Any
 from engine.compiler.capture.flow.scopes import Holder, Scope, defer, negation
 from engine.compiler.capture.flow.stretching import Stretch, stretch_of
 from engine.compiler.capture.stand_ins.labels import Label
-from engine.compiler.capture.stand_ins.lists import TracedList, allocate
-from engine.compiler.capture.stand_ins.memory import Storage, index_of, integer
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.memory import Storage, birth, index_of, integer
 from engine.compiler.capture.stand_ins.patterns import (
     Maybe,
     Misfit,
@@ -27,7 +27,7 @@ from engine.compiler.capture.stand_ins.patterns import (
     settled,
 )
 from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of, kind_of
-from engine.compiler.capture.stand_ins.shelves import mutables, shared
+from engine.compiler.capture.stand_ins.shelves import allocate, mutables, shared
 from engine.compiler.capture.tape.kinds import Causes
 from engine.compiler.capture.tape.places import Contents, Place, Variable
 from engine.compiler.capture.tape.regions import Region
@@ -194,11 +194,8 @@ class Kept:
         tape, is_new = current(), False
         changed = {name: place for name, (place, _) in region.changes().items()}
         for name, place in (changed | self.places).items():
-            if (
-                name in self.scope.dead
-                or name in self.lost
-                or (self.stop and name == self.stop.name)
-            ):
+            is_flag = self.stop and name == self.stop.name
+            if is_flag or name in self.scope.dead or name in self.lost:
                 continue
             final = tape.see(place.get())
             first = entry[name] if name in self.places else tape.see(region.before[name][1])
@@ -270,19 +267,17 @@ class Kept:
     ) -> list[list[list[Any]]]:
         """Refuse copies that a change in place would set apart. Return what each may really be."""
         tape, aliases = current(), current().aliases
-        copies = [part for name in holders for part in shared(self.patterns[name], heads[name])]
+        copies, firsts, lasts = (
+            [part for name in holders for part in shared(self.patterns[name], things[name])]
+            for things in (heads, entry, finals)
+        )
         ours = {id(x) for part in copies for x in part}
 
         def is_older(x: Any) -> bool:
-            home = x.region.home() if isinstance(x, Storage) else tape.birth(x)
-            return id(x) not in ours and home.depth < region.depth
-
-        def parts(things: dict[Hashable, Any]) -> list[list[Any]]:
-            return [part for name in holders for part in shared(self.patterns[name], things[name])]
+            return id(x) not in ours and birth(x).depth < region.depth
 
         for x in filter(is_older, aliases.spoiled(mark)):  # the next pass would use it again
             tape.conflict(aliases.causes[id(x)] | self.causes)
-        firsts, lasts = parts(entry), parts(finals)
         for x in chain(*lasts):
             tape.used(x)
         others, twins = aliases.after_passes(copies, lasts)
@@ -296,14 +291,13 @@ class Kept:
             heirs = [x for k, own in enumerate(copies) if id(memory) in others[k] for x in own]
             if any(aliases.was_changed(x, mark) for x in [memory] * is_older(memory) + heirs):
                 tape.conflict(causes)
-        for _, held, causes in tape.shares[shares:]:
+        for held, causes in tape.shares[shares:]:
             if any((is_older(x) or id(x) in ours) and aliases.was_changed(x, mark) for x in held):
                 tape.conflict(causes)
         tokens: list[Any] = [tape.born([]) for _ in copies]  # each for all that a part may end as
         for k, token in enumerate(tokens):
-            aliases.pair(
-                [token], [*others[k].values(), *(tokens[j] for j in twins[k])], self.causes
-            )
+            ends = [*others[k].values(), *(tokens[j] for j in twins[k])]
+            aliases.pair([token], ends, self.causes)
         ways = [[[token] for token in tokens]]
         return ways + [firsts] * (type(self.count) is Traced or bool(self.stop))
 
@@ -321,8 +315,7 @@ class Kept:
                 ready[name] = shelf.get((), self.causes)
         for name, holder in holders.items():
             if ready[name] is not heads[name]:
-                for view in holder.shelf.views():
-                    current().aliases.renew(view.storage)
+                holder.renew()
             holder.put(ready[name])
 
     def _leave(
@@ -335,8 +328,7 @@ class Kept:
     ) -> None:
         tape, copies = current(), {}
         for holder in holders.values():
-            for view in holder.shelf.views():
-                tape.aliases.renew(view.storage)
+            holder.renew()
         for name, place in self.places.items():
             causes = self.causes | self.sources.get(name, frozenset()) | causes_of(entry[name])
             if name in self.steps:

@@ -24,14 +24,15 @@ from engine.compiler.capture.flow.sequences import (
     sequence_of,
 )
 from engine.compiler.capture.guards.origins import is_library
-from engine.compiler.capture.stand_ins.lists import TracedList, allocate
+from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike, index_of, most
 from engine.compiler.capture.stand_ins.patterns import SHORT, Misfit, describe, settled
-from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of
+from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, require
+from engine.compiler.capture.stand_ins.shelves import allocate
 from engine.compiler.capture.tape.kinds import DATA, FROM_DATA
 from engine.compiler.capture.tape.places import Attribute, Contents, Variable
 from engine.compiler.capture.tape.tape import LIMIT, current
-from engine.compiler.ir.form import BOOL, MOST
+from engine.compiler.ir.form import MOST
 from engine.tracing import TraceError
 from engine.watching.likeness import from_class
 
@@ -132,7 +133,7 @@ class _Loop:
             if not _is_as_long(sequence, before):
                 if type(before) is int:
                     raise tracing.refusal(_RESIZES)
-                current().check(atom_of(sequence.length() == before, BOOL), TraceError, _RESIZES)
+                require(sequence.length() == before, TraceError, _RESIZES)
 
         count = total if total is MOST or not done else total - done
         Kept(count, body, self.scope, self.stop, self.site, done, may_peel).trace()
@@ -205,24 +206,9 @@ def loop(
 ) -> None:
     """Do `for item in iterable: body(item)`, until the variable `stop` is true."""
     tape = current()
-    if (
-        type(iterable) is Clause
-        and iterable.items is None
-        and iterable.site not in tape.lessons.concrete
-    ):
-        if causes := tape.loops_since(iterable):
-            tape.refuse("advances an iterator from outside a loop.", causes)
-        tape.touch(Attribute(iterable, "items"))
-        # If it is used again, the function is traced again, and takes one item at a time.
-        iterable.items, spent = (x for x in range(0)), (iterable, frozenset({iterable.site}))
-        tape.spent[id(iterable)] = spent
-        try:
-            _drive(iterable, body, scope, stop)
-        finally:
-            del tape.spent[id(iterable)]
-        if stop and stop.get() is not False:
-            tape.spent[id(iterable)] = spent
-        return None
+    is_unused = type(iterable) is Clause and iterable.items is None
+    if is_unused and iterable.site not in tape.lessons.concrete:
+        return _drain(iterable, body, scope, stop)
     if type(iterable) is Generated:
         return _push(iterable, body, scope, stop)
     sequence = iterable if type(iterable) is Sequence else sequence_of(iterable)
@@ -238,6 +224,21 @@ def loop(
     if stop and type(stop.get()) is Traced:
         tape.spent[id(iterator)] = iterator, stop.get().causes
     return None
+
+
+def _drain(clause: Clause, body: Body, scope: Scope, stop: Variable | None) -> None:
+    """Take a generator whole. If it is used again, a new trace takes one item at a time."""
+    tape, spent = current(), (clause, frozenset({clause.site}))
+    if causes := tape.loops_since(clause):
+        tape.refuse("advances an iterator from outside a loop.", causes)
+    tape.touch(Attribute(clause, "items"))
+    clause.items, tape.spent[id(clause)] = (x for x in range(0)), spent
+    try:
+        _drive(clause, body, scope, stop)
+    finally:
+        del tape.spent[id(clause)]
+    if stop and stop.get() is not False:
+        tape.spent[id(clause)] = spent
 
 
 def _push(source: Generated, body: Body, scope: Scope, stop: Variable | None) -> None:
@@ -272,15 +273,8 @@ def _drive(node: Any, body: Body, scope: Scope, stop: Variable | None) -> None:
     elif type(node) is Filter:
         branch(node.condition, lambda: _drive(node.rest(), body, scope, stop), lambda: None, scope)
     else:
-        step = node.step
-        loop(
-            node.iterable,
-            lambda x: _drive(step(x), body, scope, stop),
-            scope,
-            stop,
-            step.__code__,
-            False,
-        )
+        step, site = node.step, node.step.__code__
+        loop(node.iterable, lambda x: _drive(step(x), body, scope, stop), scope, stop, site, False)
 
 
 def collect(sequence: Sequence) -> Any:

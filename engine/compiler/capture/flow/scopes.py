@@ -9,11 +9,11 @@ from typing import Any
 from engine import ops
 from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.labels import Label
-from engine.compiler.capture.stand_ins.lists import TracedList, allocate
+from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import Storage, View
 from engine.compiler.capture.stand_ins.patterns import Maybe, Numbers, Pattern
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, operate
-from engine.compiler.capture.stand_ins.shelves import NumberShelf, Shelf
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, operate, require
+from engine.compiler.capture.stand_ins.shelves import NumberShelf, Shelf, allocate
 from engine.compiler.capture.tape.kinds import Causes
 from engine.compiler.capture.tape.places import Place, Variable
 from engine.compiler.capture.tape.regions import Region
@@ -51,12 +51,11 @@ class Scope:
 
 def unwrapped(x: Maybe) -> Any:
     """Return what is there. A call in which it is missing raises."""
-    present = atom_of(x.present, BOOL)
     if x.missing is ABSENT:
-        current().check(present, UnboundLocalError, "a variable is read before it is set")
+        require(x.present, UnboundLocalError, "a variable is read before it is set")
     else:
         problem = "uses what is None in this call and a number in others. Test it with `is None`."
-        current().check(present, TraceError, problem)
+        require(x.present, TraceError, problem)
     return x.value
 
 
@@ -95,9 +94,7 @@ class Holder:
         tape = current()
         self.place, self.pattern = place, pattern
         self.name: Hashable = place and place.name
-        self.is_number = (
-            place is not None and isinstance(pattern, Numbers) and pattern.shape is None
-        )
+        self.is_number = bool(place) and isinstance(pattern, Numbers) and pattern.shape is None
         home = tape.homes.get(self.name) if self.is_number else None
         if home and isinstance(pattern, Numbers) and home[0].dtype == pattern.kind.dtype:
             self.shelf: Shelf = NumberShelf(View(Storage(home[0], pattern.kind), ()))
@@ -108,6 +105,10 @@ class Holder:
         home = current().homes.get(self.name) if self.is_number else None
         if not (home and home[1] is x and home[0] is self.shelf.views()[0].storage.buffer):
             self.shelf.put((), x)
+
+    def renew(self) -> None:
+        for view in self.shelf.views():
+            current().aliases.renew(view.storage)
 
     def get(self, causes: Causes) -> Any:
         x = self.shelf.get((), causes)
@@ -126,16 +127,9 @@ def defer(error: Exception) -> None:
 
 def with_numbers(error: Exception) -> tuple[list[Traced], Callable[..., BaseException]]:
     """Return the stand-ins in an error, and what copies it with real numbers in their places."""
-    tape = current()
-    marks = [
-        int(k)
-        for text in (*error.args, *vars(error).values())
-        if isinstance(text, str)
-        for k in MARK.findall(text)
-    ]
-    numbers = [tape.formatted[k] for k in marks] + [
-        (x, str) for x in (*error.args, *vars(error).values())
-    ]
+    tape, fields = current(), (*error.args, *vars(error).values())
+    marks = [int(k) for text in fields if isinstance(text, str) for k in MARK.findall(text)]
+    numbers = [tape.formatted[k] for k in marks] + [(x, str) for x in fields]
     numbers = [(x, show) for x, show in numbers if type(x) is Traced and x.region.home().open]
     place = {id(x): k for k, (x, _) in enumerate(numbers)}
     formatted = {k: (place.get(id(tape.formatted[k][0])), tape.formatted[k][1]) for k in marks}

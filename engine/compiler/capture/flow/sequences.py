@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from engine.compiler.capture.stand_ins import indexing
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, result
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.memory import View, index_of, integer
+from engine.compiler.capture.stand_ins.memory import index_of, integer
 from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, causes_of, operate
 from engine.compiler.capture.stand_ins.takeover import lend
 from engine.compiler.capture.tape.kinds import FROM_DATA
@@ -57,11 +58,8 @@ def sequence_of(x: Any) -> Sequence | None:
             lambda i: _item(list(x), i) if type(i) is Traced else next(islice(x, i, None)),
         )
     is_column = str(kind.__module__).startswith("pandas") and hasattr(kind, "tolist")
-    if (
-        kind in (str, dict, set, frozenset)
-        or is_column
-        or (kind is np.ndarray and x.dtype.kind == "U")
-    ):
+    is_text = kind is np.ndarray and x.dtype.kind == "U"
+    if kind in (str, dict, set, frozenset) or is_column or is_text:
         return sequence_of(list(x))
     plain = (list, tuple, np.ndarray)
     is_plain = issubclass(kind, plain) and any(kind.__iter__ is base.__iter__ for base in plain)
@@ -92,32 +90,25 @@ def _item(x: Any, i: Any) -> Any:
 
 
 def _row(array: TracedArray, i: Traced) -> Any:
-    view = array.view_
-    origin, causes = view.locate([index_of(i)]), view.causes | i.causes
-    return result(View(view.memory, view.shape[1:], origin, view.steps[1:], causes))
+    return result(array.view_.part([index_of(i)], array.causes | i.causes))
 
 
 class TracedRange:
     """A range whose ends may be traced."""
 
-    def __init__(self, start: Any, stop: Any, step: Any = 1) -> None:
+    def __init__(self, *ends: Any) -> None:
+        start, stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
         for x in (start, stop):
             if type(x) is Traced and x.kind.dtype.kind == "f":
-                raise TypeError(
-                    f"'{x.__class__.__name__}' object cannot be interpreted as an integer"
-                )
+                raise TypeError(f"'{x.__class__.__name__}' cannot be interpreted as an integer")
         self.start, self.stop = as_python(start), as_python(stop)
         self.step = range(0, 0, step).step
         ahead = self.stop - self.start if self.step > 0 else self.start - self.stop
         count = ahead if abs(self.step) == 1 else (ahead + abs(self.step) - 1) // abs(self.step)
-        is_sure = type(count) is not Traced or count.atom.low >= 0
-        self.length = (
-            max(count, 0)
-            if type(count) is not Traced
-            else count
-            if is_sure
-            else operate(ops.MAXIMUM, count, 0)
-        )
+        if type(count) is not Traced:
+            self.length: Any = max(count, 0)
+        else:
+            self.length = count if count.atom.low >= 0 else operate(ops.MAXIMUM, count, 0)
         self.causes = causes_of(start, stop)
 
     @property  # type: ignore[misc]
@@ -128,12 +119,7 @@ class TracedRange:
         if type(self.start) is int and (self.start, self.step) == (0, 1):
             return i
         x = self.start + self.step * i
-        if (
-            type(i) is Traced
-            and type(x) is Traced
-            and isinstance(x.atom, Var)
-            and x.atom is not i.atom
-        ):
+        if type(i) is Traced is type(x) and isinstance(x.atom, Var) and x.atom is not i.atom:
             end = atom_of(self.stop, INT)
             if self.step > 0:
                 x.atom.high = max(x.atom.low, min(x.atom.high, end.high - 1))
@@ -142,7 +128,7 @@ class TracedRange:
         return x
 
     def __len__(self) -> int:
-        return self.length.__index__()
+        return operator.index(self.length)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.item, range(len(self)))
@@ -165,13 +151,8 @@ class Cursor:
     def _move(self, position: int | None) -> int:
         tape, old = active(), self.position
         if tape and not tape.is_fresh(self):
-            if type(old) is not int or any(
-                r.index or r.causes for r in tape.region.stack()[tape.birth(self).depth + 1 :]
-            ):
-                tape.refuse(
-                    "advances an iterator from outside a loop or branch.",
-                    tape.causes(tape.birth(self)),
-                )
+            if (causes := tape.causes(tape.birth(self))) or old is None:
+                tape.refuse("advances an iterator from outside a loop or branch.", causes)
             tape.touch(Attribute(self, "position"))
         if old is None:
             current().refuse("uses an iterator again after a loop. Make a list of it.", FROM_DATA)

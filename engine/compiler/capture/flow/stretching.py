@@ -16,6 +16,7 @@ from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import Storage, View, index_of
 from engine.compiler.capture.stand_ins.patterns import Misfit, Numbers, describe
 from engine.compiler.capture.stand_ins.shelves import NumberShelf
+from engine.compiler.capture.tape.kinds import NO_CAUSES
 from engine.compiler.ir.form import MOST, Index, Var
 
 
@@ -31,8 +32,7 @@ class Stretch(NamedTuple):
         n = self.first + self.step * passes
         if type(x) is TracedList:
             return TracedList(x.shelf, x.at, n)
-        view = x.view_
-        return TracedArray(View(view.memory, (n, *view.shape[1:]), view.origin, view.steps))
+        return TracedArray(x.view_.first(n, NO_CAUSES))
 
     def padded(self, x: Any) -> Any:
         """Return a copy that fills the room."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, deque
+from contextlib import suppress
 from functools import cached_property, partial
 from types import (
     CellType,
@@ -13,7 +14,7 @@ from types import (
     MemberDescriptorType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -28,13 +29,20 @@ from engine.compiler.capture.stand_ins.identity import need_the_very
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.patterns import MOST_OPTIONS, SHORT, Maybe, Unusable
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced, causes_of, kind_of
-from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.stand_ins.scalars import (
+    Operators,
+    Traced,
+    are_numbers,
+    causes_of,
+    is_number,
+    kind_of,
+)
 from engine.compiler.capture.stand_ins.tables import Pick
 from engine.compiler.capture.stand_ins.takeover import lend, take_over_array, take_over_list
-from engine.compiler.capture.tape.kinds import DATA, NO_CAUSES
+from engine.compiler.capture.tape.kinds import DATA, FROM_DATA, NO_CAUSES
 from engine.compiler.capture.tape.places import Attribute, Contents, Item
 from engine.compiler.capture.tape.tape import Tape, active, current
+from engine.tracing import WRITES
 from engine.value import Value
 from engine.watching.likeness import ABSENT, from_class
 from engine.watching.watched import watched
@@ -42,6 +50,7 @@ from engine.watching.watched import watched
 SIMPLE = frozenset(
     {float, int, bool, type(None), Traced, TracedArray, TracedList, FunctionType, ModuleType, tuple}
 )
+INERT = SIMPLE - {tuple, FunctionType}  # these hold nothing of Python's that can change
 _NEVER_STALE = SIMPLE - {TracedList}
 STAND_INS = (Operators, TracedList, TracedRange, Cursor, Clause, Pick, Label, Maybe)
 _ATOMS = {float, int, bool, str, np.float64, np.int64, Traced}
@@ -113,7 +122,7 @@ def see(x: Any) -> Any:
 def fresh(x: Any, depth: int = 6) -> Any:
     """Note that `x`, and whatever in it is not yet known, may have just been made."""
     kind = type(x)
-    if (kind in SIMPLE and kind not in (tuple, FunctionType)) or (tape := active()) is None:
+    if kind in INERT or (tape := active()) is None:
         return x
     thing = base_of(x) if issubclass(kind, np.ndarray) else x
     if is_number(kind) or kind is str or tape.is_known(thing) or tape.is_outside(thing):
@@ -140,11 +149,12 @@ def own_method(x: Any, name: str) -> Any:
     if kind in SIMPLE or issubclass(kind, (*STAND_INS, Value)):
         return None
     found = from_class(kind, name)
-    return found if type(found) is FunctionType and is_users(found) else None
+    return found if is_users(found) else None
 
 
-def is_users(function: Any) -> bool:
-    return not is_library(function)
+def is_users(x: Any) -> TypeGuard[FunctionType]:
+    """Say whether this is a function that no library has defined."""
+    return type(x) is FunctionType and not is_library(x)
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -162,11 +172,12 @@ def attribute(owner: Any, name: str) -> Any:
     if kind not in SIMPLE and kind is not Pick and (tape := active()):
         tape.consult(Attribute(owner, name))
         found = from_class(kind, name)
-        if type(found) is property and type(found.fget) is FunctionType and is_users(found.fget):
+        if type(found) is property and is_users(found.fget):
             return tape.call(found.fget, owner)
         if type(found) is cached_property and name not in vars(owner):
             x = tape.call(found.func, owner)
-            _set_stored(tape, owner, name, x)
+            tape.touch(Attribute(owner, name))
+            vars(owner)[name] = x
             return x
         if type(found) is GetSetDescriptorType and _is_setting(tape, owner, name):
             return watched(getattr)(owner, name)
@@ -186,13 +197,6 @@ def _is_setting(tape: Tape, owner: Any, name: str) -> bool:
     return is_foreign and isinstance(getattr(owner, name), (int, float, str))
 
 
-def _set_stored(tape: Tape, owner: Any, name: str, x: Any) -> None:
-    place = Item(vars(owner), name) if type(owner) is ModuleType else Attribute(owner, name)
-    if not _is_same_array(tape.see(place.get()), x):
-        tape.touch(place)
-        place.set(x)
-
-
 def _is_same_array(old: Any, new: Any) -> bool:
     """After `a.b += 1` on an array, Python assigns the very array that is there."""
     return type(old) is type(new) is TracedArray and old.view_.is_same(new.view_)
@@ -206,29 +210,27 @@ class Attributes:
 
     def __setitem__(self, name: str, x: Any) -> None:
         tape, owner = active(), self.owner
-        if tape is None or type(owner) is Pick or issubclass(type(owner), Value):
+        kind, is_label = type(owner), name == "label" and isinstance(owner, Operators)
+        if tape is None or kind is Pick or issubclass(kind, Value) or is_label:
             return setattr(owner, name, x)
-        if type(owner) is Label:
+        if kind is Label:
             owner.refuse()
         if isinstance(owner, Operators):
-            return setattr(owner, name, x) if name == "label" else tape.refuse_write()
-        found = from_class(type(owner), name)
+            tape.refuse(WRITES, FROM_DATA)
+        found = from_class(kind, name)
+        place = Item(vars(owner), name) if kind is ModuleType else Attribute(owner, name)
         if method := own_method(owner, "__setattr__"):
-            before = Attribute(owner, name).get()
+            before = place.get()
             tape.call(method, owner, name, x)
-            if Attribute(owner, name).get() is not before:
-                tape.touch(Attribute(owner, name), before)
+            if place.get() is not before:
+                tape.touch(place, before)
         elif type(found) is property and found.fset:
             tape.call(found.fset, owner, x)
         elif hasattr(type(found), "__set__") and type(found) is not MemberDescriptorType:
             tape.changing(owner)
             setattr(owner, name, x)
-        elif type(owner) is ModuleType or not _is_same_array(
-            tape.see(Attribute(owner, name).get()), x
-        ):
-            tape.touch(
-                Item(vars(owner), name) if type(owner) is ModuleType else Attribute(owner, name)
-            )
+        elif not _is_same_array(tape.see(place.get()), x):
+            tape.touch(place)
             setattr(owner, name, x)
         return None
 
@@ -302,17 +304,14 @@ def writable(tape: Tape, array: Any, *given: Any) -> Any:
     base, is_plain = base_of(array), not holds_stand_ins(given)
     if id(base) in tape.lent:
         tape.lent[id(base)][0]()
-    holds_objects = array.dtype.kind not in "biufO" or (
-        array.dtype == object
-        and not isinstance(given[-1], (np.ndarray, list))
-        and not is_number(type(given[-1]))
-    )
+    x = given[-1]
+    is_numeric = isinstance(x, (np.ndarray, list)) or is_number(type(x))
+    holds_objects = array.dtype.kind not in ("biufO" if is_numeric else "biuf")
     if holds_objects or (is_plain and tape.is_fresh(base)):
         tape.changing(base)
         tape.wrote(base)
         return array
     with tape.builder.into([]):
-        x = given[-1]
         is_single = is_number(type(x)) and not issubclass(type(x), Value)
         kind = kind_of(x) if is_single else view_of(getattr(x, "array", x)).storage.kind
     take_over_array(array, kind, tape.externals, tape.causes(tape.birth(base)) | causes_of(*given))
@@ -349,7 +348,7 @@ class Items:
         elif issubclass(kind, (list, deque)):
             loops = tape.loops_since(owner) if len(owner) >= SHORT and kind is list else NO_CAUSES
             if holds_stand_ins(key) or loops:
-                if tape.is_outside(owner) and owner and all(map(is_number, map(type, owner))):
+                if tape.is_outside(owner) and owner and are_numbers(owner):
                     tape.keep_as_state(Contents(owner))
                 example = ABSENT if type(key) is slice else x
                 take_over_list(owner, causes_of(key) | loops, example)
@@ -364,19 +363,14 @@ class Items:
             switch(key, lambda option: self.__setitem__(option, x))
         elif (tape := active()) and (method := own_method(self.owner, "__setitem__")):
             tape.call(method, self.owner, key, x)
-        elif not (
-            tape
-            and type(self.owner) in (list, dict)
-            and type(x) is TracedArray
-            and self._has(key, x)
-        ):
+        elif not (tape and type(x) is TracedArray and self._has(key, x)):
             self._ready(key, x)[key] = x
 
     def _has(self, key: Any, x: TracedArray) -> bool:
-        try:
-            return not holds_stand_ins(key) and _is_same_array(current().see(self.owner[key]), x)
-        except LookupError:
-            return False
+        if type(self.owner) in (list, dict) and not holds_stand_ins(key):
+            with suppress(LookupError):
+                return _is_same_array(current().see(self.owner[key]), x)
+        return False
 
     def __delitem__(self, key: Any) -> None:
         del self._ready(key, ABSENT)[key]

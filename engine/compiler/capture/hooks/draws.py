@@ -20,11 +20,11 @@ import numpy as np
 
 from engine import ops
 from engine.compiler.capture.guards.effects import excused
-from engine.compiler.capture.hooks.access import holds_stand_ins
+from engine.compiler.capture.hooks.access import fresh, holds_stand_ins
 from engine.compiler.capture.hooks.variates import NUMPY_RULES, PYTHON_RULES
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import result
-from engine.compiler.capture.stand_ins.memory import Storage, index_of
+from engine.compiler.capture.stand_ins.memory import Storage, flat_index, index_of
 from engine.compiler.capture.stand_ins.scalars import Traced, as_python, operate
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
@@ -137,11 +137,8 @@ class _Keyed:
 
     def _share(self, bits: Atom, drop: int, width: int) -> Traced:
         let = self.tape.builder.let
-        top = let(
-            integers.SHIFT_IN_ZEROS,
-            let(integers.SHIFT_LEFT, bits, literal(drop, INT)),
-            literal(64 - width, INT),
-        )
+        rest = let(integers.SHIFT_LEFT, bits, literal(drop, INT))
+        top = let(integers.SHIFT_IN_ZEROS, rest, literal(64 - width, INT))
         return Traced(self.tape.builder.convert(top, F64), PYTHON[float], FROM_DATA) * 2.0**-width  # type: ignore[no-any-return]
 
     def __call__(self, family: str, shape: Sequence[int]) -> Any:
@@ -152,10 +149,7 @@ class _Keyed:
             state = self._mixed(state, position)
 
         def number(index: Sequence[Index]) -> Any:
-            flat = Index()
-            for i, n in zip(index, shape, strict=True):
-                flat = flat * n + i
-            bits = self._mixed(state, builder.atom(flat)) if shape else state
+            bits = self._mixed(state, builder.atom(flat_index(index, shape))) if shape else state
             if family in ("uniform", "integers"):
                 return self._share(bits, 0, 53)
             if family == "exponential":
@@ -282,8 +276,8 @@ class Draws:
         self.tables: list[_Drawn] = []
         self.count = 0  # of the calls that have been traced
 
-    def draw(self, method: Any, is_plain: bool, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a generator's method. `is_plain` says that no argument is traced."""
+    def draw(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a generator's method."""
         tape, generator, name = self.tape, method.__self__, method.__name__
         self.count += 1
         rule = (PYTHON_RULES if isinstance(generator, random.Random) else NUMPY_RULES).get(name)
@@ -293,8 +287,10 @@ class Draws:
                 self.keyed[generator] = _Keyed(tape, Buffer((), INT, "key"), self.row)
             return self._by_rule(rule, self.keyed[generator], method, FROM_DATA, args, kwargs)
         causes = tape.causes(tape.birth(generator))
-        if not causes and is_plain and self.catch_up(generator):
-            return method(*args, **kwargs)
+        # To pick from a list needs only its length, whatever it holds.
+        picks = isinstance(generator, random.Random) and name in ("choice", "choices", "sample")
+        if not (causes or holds_stand_ins((args[picks:], kwargs))) and self.catch_up(generator):
+            return fresh(method(*args, **kwargs))
         if generator not in self.drawn:
             self.drawn[generator] = _Drawn(tape, generator)
             self.tables.append(self.drawn[generator])
@@ -312,16 +308,10 @@ class Draws:
     def _by_rule(
         self, rule: Any, base: Any, method: Any, causes: Any, args: Any, kwargs: Any
     ) -> Any:
-        out = NotImplemented
         with suppress(NotImplementedError):
             if rule and accepts(rule, 1 + len(args), kwargs):
-                out = rule(base, *args, **kwargs)
+                return fresh(as_python(rule(base, *args, **kwargs)))
         with suppress(NotImplementedError):
-            if out is NotImplemented:
-                out = base.other(_Call(self.tape, method, args, kwargs))
-        if out is NotImplemented:
-            advice = _ADVICE.get(method.__name__, base.advice)
-            self.tape.refuse(
-                f"calls the generator's `{method.__name__}` {advice}", causes or FROM_DATA
-            )
-        return as_python(out)
+            return fresh(as_python(base.other(_Call(self.tape, method, args, kwargs))))
+        advice = _ADVICE.get(method.__name__, base.advice)
+        self.tape.refuse(f"calls the generator's `{method.__name__}` {advice}", causes or FROM_DATA)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,9 @@ from engine.compiler.capture.hooks.substitutes import DECLINED, Function, instea
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, operate
-from engine.compiler.capture.tape.tape import current
-from engine.compiler.ir.form import BOOL, MOST
+from engine.compiler.capture.stand_ins.scalars import Traced, as_python, operate, require
+from engine.compiler.capture.tape.tape import current, in_python
+from engine.compiler.ir.form import MOST
 
 
 def listed(items: Any = ()) -> Any:
@@ -67,11 +66,7 @@ def _is_generated(x: Any) -> bool:
 
 def _shortest(parts: list[Sequence]) -> Any:
     lengths = [part.length() for part in parts if part.length() is not MOST] or [MOST]
-    if Traced not in map(type, lengths):
-        return min(lengths)
-    return functools.reduce(
-        lambda a, b: a if alike((a,), (b,)) else operate(ops.MINIMUM, a, b), lengths
-    )
+    return reduce(lambda a, b: a if alike([a], [b]) else operate(ops.MINIMUM, a, b), lengths)
 
 
 @instead_of(zip, always=True)
@@ -80,20 +75,17 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     others = [x for x in iterables if not _is_generated(x)]
     if len(places) == 1 and not strict and (rows := _zip(*others)) is not DECLINED:
         rest = rows.take()
-        return current().call(
-            prelude.beside, iterables[places[0]], *places, rest.length(), rest.item
-        )
+        return in_python(prelude.beside)(iterables[places[0]], *places, rest.length(), rest.item)
     if (parts := _sequences(*iterables)) is None:
         return DECLINED
     for part in parts[1:] if strict else ():
         equal = part.length() == parts[0].length()
         if equal is False:
             raise ValueError("zip() was given arguments of different lengths")
-        current().check(atom_of(equal, BOOL), ValueError, "zip() was given different lengths")
+        require(equal, ValueError, "zip() was given different lengths")
     site = next((part.site for part in parts if part.site), None)
-    return Cursor(
-        Sequence(lambda: _shortest(parts), lambda i: tuple(p.item(i) for p in parts), site=site)
-    )
+    length = partial(_shortest, parts)
+    return Cursor(Sequence(length, lambda i: tuple(part.item(i) for part in parts), site=site))
 
 
 @instead_of(enumerate, always=True)
@@ -152,12 +144,10 @@ def _starmap(function: Function, rows: Any) -> Any:
 
 
 instead_of(itertools.chain, always=True)(lambda *parts: current().call(prelude.chained, parts))
-instead_of(itertools.chain.from_iterable, always=True)(
-    lambda parts: current().call(prelude.chained, parts)
-)
-instead_of(np.ndenumerate, always=True)(
-    lambda x: current().call(prelude.with_positions, current().call(np.asarray, x))
-)
+instead_of(itertools.chain.from_iterable, always=True)(in_python(prelude.chained))
+instead_of(itertools.takewhile)(in_python(prelude.while_true))
+instead_of(itertools.pairwise, always=True)(in_python(prelude.neighbours))
+instead_of(np.ndenumerate, always=True)(in_python(prelude.with_positions))
 
 
 @instead_of(itertools.islice, always=True)
@@ -167,16 +157,6 @@ def _islice(items: Any, *ends: Any) -> Any:
         return DECLINED
     itertools.islice((), *ends)  # checks them
     return current().call(prelude.some_of, items, range(*slice(*ends).indices(MOST)))
-
-
-@instead_of(itertools.takewhile)
-def _takewhile(test: Function, items: Any) -> Any:
-    return current().call(prelude.while_true, test, items)
-
-
-@instead_of(itertools.pairwise, always=True)
-def _pairwise(items: Any) -> Any:
-    return current().call(prelude.neighbours, items)
 
 
 @instead_of(itertools.accumulate, always=True)
@@ -219,8 +199,6 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
     return fresh(step((), tuple(map(_as_it_is_now, iterables)) * repeat))
 
 
-instead_of(np.ndindex, always=True)(
-    lambda *shape: (
-        _product(*map(range, shape[0] if type(shape[0]) is tuple else shape)) if shape else DECLINED
-    )
-)
+@instead_of(np.ndindex, always=True)
+def _ndindex(*shape: Any) -> Any:
+    return _product(*map(range, shape[0] if shape and type(shape[0]) is tuple else shape))

@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.flow.sequences import (
-    Clause,
-    Cursor,
-    TracedRange,
-)
+from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.effects import excused
-from engine.compiler.capture.hooks.access import (
-    fresh,
-)
+from engine.compiler.capture.hooks.access import fresh
 from engine.compiler.capture.hooks.substitutes import DECLINED, instead_of
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.memory import integer, most
-from engine.compiler.capture.stand_ins.scalars import (
-    Traced,
-)
+from engine.compiler.capture.stand_ins.scalars import Traced
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import OPEN
 
@@ -80,11 +71,10 @@ instead_of(np.ones)(lambda shape, dtype=float: _full(shape, 1, dtype))
 def _arange(*ends: Any, **options: Any) -> Any:
     if options or not all(isinstance(end, (int, np.integer)) for end in ends):
         return DECLINED
-    numbers = TracedRange(*((0, *ends) if len(ends) == 1 else ends))
+    numbers = TracedRange(*ends)
     shape = (_length(numbers.length),)
     return TracedArray(whole.generate(shape, lambda i: numbers.item(integer(i[0], numbers.causes))))
 
 
 for _code in "?bhilqBHILQfd":
-    _kind = np.dtype(_code).type
-    instead_of(_kind)(partial(lambda dtype, x: _array(x, dtype)[()], _kind))
+    instead_of(np.dtype(_code).type)(lambda x, dtype=_code: _array(x, dtype)[()])

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.flow.branches import branch, switch
-from engine.compiler.capture.flow.scopes import Scope, negation, truth, unwrapped
+from engine.compiler.capture.flow.branches import switch
+from engine.compiler.capture.flow.scopes import negation, truth, unwrapped
 from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.hooks.access import (
     SIMPLE,
@@ -27,10 +27,9 @@ from engine.compiler.capture.stand_ins.identity import are_one, need_the_very, o
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike
-from engine.compiler.capture.stand_ins.patterns import Maybe, parts
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced, atom_of
+from engine.compiler.capture.stand_ins.patterns import Maybe, is_traced_list, parts
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, is_number, require
 from engine.compiler.capture.stand_ins.shelves import mutables
-from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.stand_ins.tables import Pick
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES
 from engine.compiler.capture.tape.tape import IN_PLACE, active, current
@@ -60,15 +59,11 @@ def binary(name: str, x: Any, y: Any) -> Any:
     in_place = name[0] == "i"
     plain = name[in_place:]
     mirror = f"__{_MIRRORED.get(plain, 'r' + plain)}__"
-    for a, method, b in ((x, f"__{name}__", y), (x, f"__{plain}__", y), (y, mirror, x))[
-        not in_place :
-    ]:
+    ways = (x, f"__{name}__", y), (x, f"__{plain}__", y), (y, mirror, x)
+    for a, method, b in ways[not in_place :]:
         if found := own_method(a, method):
-            if (
-                a is y
-                and not isinstance(x, (float, int, Operators))
-                and not own_method(x, f"__{plain}__")
-            ):
+            goes_first = isinstance(x, (float, int, Operators)) or own_method(x, f"__{plain}__")
+            if a is y and not goes_first:  # a library's method of `x` is yet to be asked
                 break
             if (result := tape.call(found, a, b)) is not NotImplemented:
                 return see(result)
@@ -158,7 +153,7 @@ def _tell_apart(x: Any, y: Any, same: Any) -> Any:
     tape, passed = current(), [_is_passed(x), _is_passed(y)]
     may_be_one = all(passed) or (any(passed) and (tape.is_outside(x) or tape.is_outside(y)))
     if may_be_one and same is not True:
-        tape.check(atom_of(same | _differ(x, y), BOOL), TraceError, _TWINS)
+        require(same | _differ(x, y), TraceError, _TWINS)
     return same
 
 
@@ -172,9 +167,7 @@ def _is_passed(x: Any) -> bool:
 
 
 def _differ(x: Any, y: Any) -> Any:
-    if all(
-        is_number(type(z)) or isinstance(z, np.ndarray) or type(z) is TracedList for z in (x, y)
-    ):
+    if all(is_number(type(z)) or isinstance(z, np.ndarray) or is_traced_list(z) for z in (x, y)):
         x, y = (current().number(current().array(z)) for z in (x, y))
         return not alike(x.shape, y.shape) or np.any((x < y) | (x > y))
     if Pick in (type(x), type(y)) and x.__class__ is y.__class__:
@@ -201,43 +194,9 @@ def _contains(container: Any, x: Any) -> Any:
     if tape and is_whole and isinstance(container, range) and container.step == 1:
         return (x >= container.start) & (x < container.stop)
     is_listed = isinstance(container, (list, tuple, range, np.ndarray)) or type(x) is Traced
-    if (
-        tape
-        and is_listed
-        and (type(x) in SIMPLE or holds_stand_ins(x))
-        and holds_stand_ins((x, container))
-    ):
+    is_comparable = type(x) in SIMPLE or (tape and holds_stand_ins(x))
+    if tape and is_listed and is_comparable and holds_stand_ins((x, container)):
         items = container.ravel() if isinstance(container, np.ndarray) else container
-        return tape.call(
-            prelude.contains, list(items) if isinstance(items, (set, frozenset, dict)) else items, x
-        )
+        items = list(items) if isinstance(items, (set, frozenset, dict)) else items
+        return tape.call(prelude.contains, items, x)
     return x in container
-
-
-def both(first: Any, rest: Callable[[], Any]) -> Any:
-    """Return `first and rest()`."""
-    return branch(first, rest, lambda: _if_traced(first, False), Scope())
-
-
-def either(first: Any, rest: Callable[[], Any]) -> Any:
-    """Return `first or rest()`."""
-    return branch(first, lambda: _if_traced(see(first), True), rest, Scope())
-
-
-def _if_traced(x: Any, known: bool) -> Any:
-    return known if type(x) is Traced and x.__class__ is bool else x
-
-
-def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """Return `then() if condition else otherwise()`."""
-    x = branch(condition, then, otherwise, Scope())
-    return unwrapped(x) if type(x) is Maybe and x.missing is not None else x
-
-
-def chain(
-    x: Any, names: tuple[str, ...], first: Callable[[], Any], *rest: Callable[[], Any]
-) -> Any:
-    """Return `x < first() <= ...`."""
-    y = first()
-    result = compare(names[0], x, y)
-    return both(result, lambda: chain(y, names[1:], *rest)) if rest else result

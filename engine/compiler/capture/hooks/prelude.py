@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.array import floats
+from engine.arrays.basis import array
 
 _NOTHING: Any = object()
 
@@ -111,9 +112,10 @@ def chained(parts: Iterable[Iterable[Any]]) -> Iterator[Any]:
         yield from part
 
 
-def with_positions(array: Any) -> Iterator[Any]:
-    for index in np.ndindex(array.shape):
-        yield index, array[index]
+def with_positions(x: Any) -> Iterator[Any]:
+    x = np.asarray(x)
+    for index in np.ndindex(x.shape):
+        yield index, x[index]
 
 
 def some_of(items: Iterable[Any], part: range) -> Iterator[Any]:
@@ -149,8 +151,9 @@ def extreme(
     return score if key is None else best
 
 
-def vectorized(function: Callable[..., Any], arrays: Sequence[Any], types: str | None) -> Any:
-    columns = [array.ravel().tolist() for array in arrays]
+def vectorized(function: Callable[..., Any], inputs: Sequence[Any], types: str | None) -> Any:
+    arrays = np.broadcast_arrays(*[array(x) for x in inputs])
+    columns = [x.ravel().tolist() for x in arrays]
     found = np.array([function(*row) for row in zip(*columns, strict=True)])
     parts = [found] if found.ndim == 1 else list(found.T)
     parts = [x.astype(types[k]) if types else x for k, x in enumerate(parts)]

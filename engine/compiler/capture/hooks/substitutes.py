@@ -43,17 +43,17 @@ from engine.compiler.capture.stand_ins.patterns import parts as parts_of
 from engine.compiler.capture.stand_ins.scalars import (
     Traced,
     as_python,
-    atom_of,
     cast,
+    is_number,
     kind_of,
     operate,
     refuse_types,
+    require,
 )
-from engine.compiler.capture.stand_ins.stacking import is_number
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
-from engine.compiler.capture.tape.tape import current
-from engine.compiler.ir.form import BOOL, F64
+from engine.compiler.capture.tape.tape import current, in_python
+from engine.compiler.ir.form import F64
 from engine.value import Value, constant
 from engine.watching.likeness import stored
 
@@ -84,34 +84,30 @@ def _value(data: Any, _children: Any = "", _op: str = "", label: str = "") -> An
     return current().leaf(data) if is_leaf else DECLINED
 
 
-def _in_python(function: Function, *first: Any) -> Function:
-    return lambda *args, **kwargs: current().call(function, *first, *args, **kwargs)
-
-
 for _original, _function in (
-    (sum, _in_python(prelude.total)),
-    (math.fsum, _in_python(prelude.careful_total)),
-    (math.prod, _in_python(prelude.product)),
-    (functools.reduce, _in_python(prelude.fold)),
-    (max, _in_python(prelude.extreme, partial(compare, "gt"))),
-    (min, _in_python(prelude.extreme, partial(compare, "lt"))),
-    (statistics.fmean, _in_python(prelude.average)),
-    (statistics.mean, _in_python(prelude.average)),
-    (statistics.median, _in_python(prelude.statistic, np.median, 1)),
-    (statistics.pvariance, _in_python(prelude.statistic, np.var, 1)),
-    (statistics.pstdev, _in_python(prelude.statistic, np.std, 1)),
-    (statistics.variance, _in_python(prelude.statistic, partial(np.var, ddof=1), 2)),
-    (statistics.stdev, _in_python(prelude.statistic, partial(np.std, ddof=1), 2)),
-    (any, _in_python(prelude.some)),
-    (all, _in_python(prelude.every)),
-    (sorted, _in_python(prelude.ordered)),
-    (bisect.bisect_left, _in_python(prelude.bisect, False)),
-    (bisect.bisect_right, _in_python(prelude.bisect, True)),
-    (math.isclose, _in_python(prelude.is_close)),
+    (sum, in_python(prelude.total)),
+    (math.fsum, in_python(prelude.careful_total)),
+    (math.prod, in_python(prelude.product)),
+    (functools.reduce, in_python(prelude.fold)),
+    (max, in_python(prelude.extreme, partial(compare, "gt"))),
+    (min, in_python(prelude.extreme, partial(compare, "lt"))),
+    (statistics.fmean, in_python(prelude.average)),
+    (statistics.mean, in_python(prelude.average)),
+    (statistics.median, in_python(prelude.statistic, np.median, 1)),
+    (statistics.pvariance, in_python(prelude.statistic, np.var, 1)),
+    (statistics.pstdev, in_python(prelude.statistic, np.std, 1)),
+    (statistics.variance, in_python(prelude.statistic, partial(np.var, ddof=1), 2)),
+    (statistics.stdev, in_python(prelude.statistic, partial(np.std, ddof=1), 2)),
+    (any, in_python(prelude.some)),
+    (all, in_python(prelude.every)),
+    (sorted, in_python(prelude.ordered)),
+    (bisect.bisect_left, in_python(prelude.bisect, False)),
+    (bisect.bisect_right, in_python(prelude.bisect, True)),
+    (math.isclose, in_python(prelude.is_close)),
     (divmod, lambda x, y: (x // y, x % y)),
     (bool, truth),
     (operator.getitem, item),
-    (range, lambda *ends: TracedRange(*((0, *ends) if len(ends) == 1 else ends))),
+    (range, TracedRange),
     (Value, _value),
     (constant, lambda x: current().leaf(x)),
 ):
@@ -138,9 +134,9 @@ def _as_int(op: Any, x: Any) -> Any:
     tape, x = current(), single(x)
     if x.kind.dtype.kind == "f":
         x = operate(op, tape.number(x))
-        tape.check(atom_of(x == x, BOOL), ValueError, "cannot convert float NaN to integer")
+        require(x == x, ValueError, "cannot convert float NaN to integer")
         problem = "cannot convert a float that is infinite or past 2**62 to an integer"
-        tape.check(atom_of(abs(x) <= float(EXACT), BOOL), OverflowError, problem)
+        require(abs(x) <= float(EXACT), OverflowError, problem)
     x = cast(x, PYTHON[int])
     if type(x) is Traced:
         x.atom.low, x.atom.high = max(x.atom.low, -EXACT), min(x.atom.high, EXACT)  # type: ignore[misc]
@@ -161,9 +157,7 @@ def _round(x: Any, ndigits: int | None = None) -> Any:
     if (kind := kind_of(x)).dtype.kind != "f" or not kind.weak:
         return cast(np.round(single(x), ndigits), kind)
     # Python rounds a float's exact decimal expansion, which scaling by ten would disturb.
-    (out,) = tape.routine(
-        lambda x, n: [round(float(x), int(n))], [x, ndigits], [((), np.float64)], None
-    )
+    (out,) = tape.routine(lambda x, n: [round(float(x), int(n))], [x, ndigits], [((), F64)], None)
     return as_python(single(out))
 
 
@@ -213,7 +207,7 @@ def checked_math(function: Function, *args: Any) -> Any:
     if kinds and out.kind.dtype == F64:
         given = functools.reduce(operator.and_, [abs(x) < np.inf for x in numbers])
         fine = operate(ops.WHERE, given, abs(out) < np.inf, True)
-        tape.check(atom_of(fine, BOOL), kinds[0], "math domain error")
+        require(fine, kinds[0], "math domain error")
     return out
 
 
@@ -284,15 +278,13 @@ def _hasattr(owner: Any, name: str) -> Any:
 def _type(*args: Any) -> Any:
     if len(args) != 1:
         return DECLINED
-    if type(args[0]) is Label:
-        return (
-            switch(args[0], type) if len(set(map(type, args[0].options))) > 1 else args[0].__class__
-        )
-    _settle_type(args[0])
-    kind = type(args[0])
-    if kind is Traced and args[0].kind.others:
-        refuse_types(args[0], _ONE_TYPE)
-    return args[0].__class__ if issubclass(kind, STAND_INS) else str if kind is Text else kind
+    x, kind = args[0], type(args[0])
+    if kind is Label:
+        return switch(x, type) if len(set(map(type, x.options))) > 1 else x.__class__
+    _settle_type(x)
+    if kind is Traced and x.kind.others:
+        refuse_types(x, _ONE_TYPE)
+    return x.__class__ if issubclass(kind, STAND_INS) else str if kind is Text else kind
 
 
 @instead_of(getattr, always=True)

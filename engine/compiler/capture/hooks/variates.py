@@ -47,8 +47,9 @@ def _permutation(base: Base, x: Any) -> Any:
 def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
     count = a if np.ndim(a) == 0 else len(a)
     if not replace:
-        is_simple = p is None and type(size) is int and size <= count
-        return _permutation(base, a)[:size] if is_simple else NotImplemented
+        if not (p is None and type(size) is int and size <= count):
+            raise NotImplementedError
+        return _permutation(base, a)[:size]
     if p is None:
         picks = _whole_numbers(base, 0, count, size)
     elif (p := numbers(p)).shape != (count,):
@@ -75,11 +76,10 @@ def _picked(population: Any, picks: Any) -> Any:
 
 def _standard(family: str) -> Callable[..., Any]:
     def draw(base: Base, size: Any = None, dtype: Any = F64) -> Any:
-        x = base(
-            family if np.dtype(dtype) == F64 else "integers" if family == "uniform" else "rounded",
-            _size(size),
-        )
-        return x if np.dtype(dtype) == F64 else array(x).astype(dtype)[()]
+        if np.dtype(dtype) == F64:
+            return base(family, _size(size))
+        x = base("integers" if family == "uniform" else "rounded", _size(size))
+        return array(x).astype(dtype)[()]
 
     return draw
 
@@ -114,7 +114,7 @@ def _exponential(base: Base, scale: Any = 1.0, size: Any = None) -> Any:
 
 def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
     if type(n) is not int or n > _MOST_TRIALS:
-        return NotImplemented
+        raise NotImplementedError
     return np.sum(base("integers", (n, *_size(size, p))) < p, axis=0)
 
 

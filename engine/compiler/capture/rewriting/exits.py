@@ -85,16 +85,13 @@ class _Lowering:
                 message = [node.msg] if node.msg else []
                 error = ast.Call(ast.Name("AssertionError", ast.Load()), message, [])
                 failure = ast.copy_location(ast.Raise(error), node)
-                node = ast.copy_location(
-                    ast.If(_negated(node.test), [failure] if __debug__ else [ast.Pass()], []), node
-                )
+                body: list[ast.stmt] = [failure if __debug__ else ast.Pass()]
+                node = ast.copy_location(ast.If(_negated(node.test), body, []), node)
             if isinstance(node, ast.Match) and (ifs := self._as_ifs(node)):
                 return out + self.block([*ifs, *rest], loops)
             if isinstance(node, _EXITS):
                 return out + self._exit(node, loops)
-            if isinstance(node, ast.If) and (
-                _always_leaves(node.body) or _always_leaves(node.orelse)
-            ):
+            if isinstance(node, ast.If) and any(map(_always_leaves, (node.body, node.orelse))):
                 (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
                 rest = []
             if isinstance(node, ast.While) and getattr(node.test, "value", 0) is True:
@@ -111,9 +108,8 @@ class _Lowering:
         subject = f"_gw_subject{next(self.numbers)}"
         chain: list[ast.stmt] = []
         for case in reversed(node.cases):
-            if (
-                test := _test_of(case.pattern, ast.Name(subject, ast.Load()), node.subject)
-            ) is None:
+            test = _test_of(case.pattern, ast.Name(subject, ast.Load()), node.subject)
+            if test is None:
                 return None
             test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
             chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]

@@ -46,12 +46,9 @@ def _binds_late(node: ast.GeneratorExp | ast.ListComp) -> bool:
     """Say whether a lambda may read a comprehension's variable after that has moved on."""
     calls = [x for x in ast.walk(node) if isinstance(x, ast.Call)]
     sorts = [x for x in calls if getattr(x.func, "id", "") in ("min", "max", "sorted")]
-    keys: list[ast.AST] = [
-        keyword.value for x in sorts for keyword in x.keywords if keyword.arg == "key"
-    ]
-    keys += [
-        part for x in calls if isinstance(x.func, ast.Call) for part in ast.walk(x.func)
-    ]  # as in grad(lambda x: ...)(y)
+    keys: list[ast.AST] = [k.value for x in sorts for k in x.keywords if k.arg == "key"]
+    # As in grad(lambda x: ...)(y).
+    keys += [part for x in calls if isinstance(x.func, ast.Call) for part in ast.walk(x.func)]
     late = [x for x in ast.walk(node) if isinstance(x, ast.Lambda) and x not in keys]
     return any(read(x) & assigned(clause.target for clause in node.generators) for x in late)
 
@@ -74,11 +71,11 @@ class Expressions(ast.NodeTransformer):
     def raw(self, node: ast.expr) -> ast.expr:
         """Rewrite an expression whose result may be None or not, and is only kept or tested."""
         new: ast.expr = self.visit(node)
-        is_seen = isinstance(new, ast.Call) and getattr(new.func, "attr", "") == "see"
-        if is_seen and isinstance(
-            node, (ast.Call, ast.Name, ast.Attribute, ast.IfExp, ast.NamedExpr)
-        ):
-            new.func.attr = "peek"  # type: ignore[attr-defined]
+        match new:
+            case ast.Call(ast.Attribute(attr="see") as hooked) if not isinstance(
+                node, ast.JoinedStr
+            ):
+                hooked.attr = "peek"
         return new
 
     def test(self, node: ast.expr) -> ast.expr:
@@ -113,9 +110,7 @@ class Expressions(ast.NodeTransformer):
         return ast.Subscript(hook("Items", owner), key, node.ctx)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        return hook(
-            "binary", OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right)
-        )
+        return hook("binary", OPERATORS[type(node.op)], *map(self.visit, (node.left, node.right)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -157,9 +152,8 @@ class Expressions(ast.NodeTransformer):
             node.args = list(map(self.raw, node.args))
             return node
         self.generic_visit(node)
-        node.func = (
-            ast.copy_location(hook("searching", node.func), node) if is_search else node.func
-        )
+        if is_search:
+            node.func = ast.copy_location(hook("searching", node.func), node)
         node.func = ast.copy_location(hook("callee", node.func), node.func)
         return hook("see", node)
 
@@ -177,9 +171,8 @@ class Expressions(ast.NodeTransformer):
 
     def _display(self, node: ast.expr) -> ast.expr:
         self.generic_visit(node)
-        return (
-            hook("fresh", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
-        )
+        is_made = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+        return hook("fresh", node) if is_made else node
 
     visit_Dict = visit_Set = visit_SetComp = visit_DictComp = _display
 
@@ -228,6 +221,5 @@ class Expressions(ast.NodeTransformer):
         if isinstance(target, ast.Name):
             return later(body, target.id)
         once = ast.comprehension(target, ast.Tuple([load("_gw_item")], ast.Load()), [], 0)
-        return later(
-            ast.Subscript(ast.ListComp(body, [once]), ast.Constant(0), ast.Load()), "_gw_item"
-        )
+        only = ast.Subscript(ast.ListComp(body, [once]), ast.Constant(0), ast.Load())
+        return later(only, "_gw_item")

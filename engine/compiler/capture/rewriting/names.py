@@ -117,16 +117,12 @@ class Liveness:
                 self._before(node.body, live, always)
                 live = live | self._read(head)
             elif isinstance(node, (ast.Assign, ast.AugAssign, ast.FunctionDef)):
-                targets = getattr(
-                    node, "targets", [node] if isinstance(node, ast.FunctionDef) else []
-                )
+                targets = [node] if type(node) is ast.FunctionDef else getattr(node, "targets", [])
                 live = (live - assigned(targets)) | self._read(node)
             else:  # an error may leave `try` or `with` at any point
                 live = live | self._read(node)
                 for inner in blocks(node):
-                    self._before(
-                        inner, live, always | (live if isinstance(node, ast.Try) else set())
-                    )
+                    self._before(inner, live, always | live if type(node) is ast.Try else always)
         return live
 
 

@@ -78,14 +78,11 @@ class Statements(Expressions):
         bound = {x.target.id for x in nodes if isinstance(x, ast.NamedExpr)}
         self.rooted = (*ROOTED, ast.NamedExpr) if bound & self.globals else ROOTED
         shared |= bound
+        finals = [x for part in nodes if isinstance(part, ast.Try) for x in part.finalbody]
         self.has_flow = not (
             any(isinstance(x, (ast.Yield, ast.YieldFrom)) for x in nodes)
             or any(getattr(x, "id", "") in _SEES_ITS_FRAME for x in nodes)
-            or any(
-                contains(x.finalbody, ast.Return, ast.Break, ast.Continue)
-                for x in nodes
-                if isinstance(x, ast.Try)
-            )
+            or contains(finals, ast.Return, ast.Break, ast.Continue)
         )
         if self.has_flow:
             body = exits.lowered(body)
@@ -112,11 +109,8 @@ class Statements(Expressions):
     def block(self, block: Sequence[ast.stmt]) -> list[ast.stmt]:
         out: list[ast.stmt] = []
         for node in block:
-            heads = (
-                [node]
-                if not blocks(node)
-                else [x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt)]
-            )
+            inner = [x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt)]
+            heads: Sequence[ast.AST] = inner if blocks(node) else [node]
             names = assigned(heads) if self.outer or self.globals else set()
             notes = [hook("assigning", self._cells(names & self.outer))] * bool(names & self.outer)
             notes += [
@@ -171,13 +165,12 @@ class Statements(Expressions):
             return self._plain(node)
         dead, stop = self._dead(node), "".join(node.stop)  # type: ignore[union-attr]
         nests, body = contains(node.body, ast.For, ast.While, *COMPREHENSIONS), node.body
-        items: ast.expr = ast.Constant(None)
+        items = hook("FOREVER").func
         if isinstance(node, ast.For):
             items = self.visit(node.iter)
             body = [ast.copy_location(ast.Assign([node.target], load("_gw_item")), node), *body]
         function = self._enclosed("_pass", body, "_gw_item")
-        name = "loop" if isinstance(node, ast.For) else "repeat"
-        return [function, ast.Expr(hook(name, items, load(function.name), dead, stop, nests))]
+        return [function, ast.Expr(hook("loop", items, load(function.name), dead, stop, nests))]
 
     visit_While = visit_For
 
@@ -215,15 +208,13 @@ class Statements(Expressions):
         target, steps = node.target, []
         for field in ("value", "slice") if not isinstance(target, ast.Name) else ():
             if hasattr(target, field):  # which is evaluated once
-                steps.append(
-                    ast.Assign([_store(f"_gw_{field}")], self.visit(getattr(target, field)))
-                )
+                part = self.visit(getattr(target, field))
+                steps.append(ast.Assign([_store(f"_gw_{field}")], part))
                 setattr(target, field, load(f"_gw_{field}"))
         old = copy.deepcopy(target)
         old.ctx = ast.Load()
-        new = hook(
-            "binary", "i" + OPERATORS[type(node.op)], self.visit(old), self.visit(node.value)
-        )
+        name = "i" + OPERATORS[type(node.op)]
+        new = hook("binary", name, self.visit(old), self.visit(node.value))
         return [*steps, ast.Assign([self.visit(target)], new)]
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> list[ast.stmt]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -21,13 +22,21 @@ from engine.compiler.capture.stand_ins.memory import (
     most,
     nest,
 )
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced, as_python, atom_of, kind_of
+from engine.compiler.capture.stand_ins.scalars import (
+    Operators,
+    Traced,
+    as_python,
+    atom_of,
+    is_number,
+    kind_of,
+    lifted,
+    require,
+)
 from engine.compiler.capture.tape.kinds import FROM_DATA, Causes, Kind
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, F64, DType
-from engine.op import NUMBERS, Op
+from engine.op import Op
 from engine.tracing import READS, WRITES, TraceError
-from engine.value import Value
 
 _MASKED = (
     "selects x[mask], whose length depends on the data, and compiled code needs fixed shapes. "
@@ -81,7 +90,7 @@ class TracedArray(Methods, _Mutable):
 
     @property
     def kind(self) -> Kind:
-        return whole.element_kind(self.view_)
+        return self.view_.kind
 
     @property
     def dtype(self) -> DType:
@@ -125,7 +134,7 @@ class TracedArray(Methods, _Mutable):
         return self.shape[0]
 
     def __len__(self) -> int:
-        return self.length().__index__()  # type: ignore[no-any-return]
+        return operator.index(self.length())
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -186,23 +195,20 @@ class TracedArray(Methods, _Mutable):
             elif np.ndim(x) > self.ndim - len(mask.shape):
                 return self.put_at(np.nonzero(TracedArray(mask)), x, combine)
             return self._put_where(mask, x, combine)
-        if isinstance(x, (Value, *NUMBERS)) and not any(
-            isinstance(entry, View) for entry in entries
-        ):
-            x, target = tape.each(lambda x: x, x), indexing.sliced(view, entries)
-            view.storage.admit(kind_of(x))
-            view.storage.causes |= target.causes
-            with nest(target.shape) as index:
-                target.store(index, x, combine)
-            return tape.wrote(view.storage.identity)
-        source = view_of(x)
-        view.storage.admit(source.storage.kind)
-        if any(isinstance(entry, View) for entry in entries):
+        is_fancy = any(isinstance(entry, View) for entry in entries)
+        is_single = is_number(type(x)) and not is_fancy
+        source = lifted(x) if is_single else view_of(x)
+        view.storage.admit(kind_of(source) if is_single else source.storage.kind)
+        if is_fancy:
             indexing.scatter(view, entries, source, combine)
         else:
             target = indexing.sliced(view, entries)
             view.storage.causes |= target.causes
-            whole.assign(target, source, combine)
+            if is_single:
+                with nest(target.shape) as index:
+                    target.store(index, source, combine)
+            else:
+                whole.assign(target, source, combine)
         tape.wrote(view.storage.identity)
 
     def _put_where(self, mask: View, x: Any, combine: Op | None) -> None:
@@ -220,9 +226,8 @@ class TracedArray(Methods, _Mutable):
         self[...] = x
 
     def reshape(self, *shape: Any, order: str = "C") -> TracedArray:
-        lengths = list(
-            shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape
-        )
+        is_packed = len(shape) == 1 and isinstance(shape[0], (tuple, list))
+        lengths = list(shape[0] if is_packed else shape)
         if _is_fortran(order):
             return self.T.reshape(lengths[::-1]).T
         for axis, n in enumerate(lengths):
@@ -319,8 +324,7 @@ def _require_fit(mask: View, shape: Shape) -> None:
     for own, n in zip(mask.shape, shape, strict=False):
         if (own == n) is False:
             raise IndexError(f"a mask of shape {mask.shape} does not fit shape {shape}")
-        if not alike((own,), (n,)):
-            current().check(atom_of(own == n, BOOL), IndexError, "a mask does not fit its array")
+        require(own == n, IndexError, "a mask does not fit its array")
 
 
 class Selection(_Mutable):
@@ -385,8 +389,7 @@ class Selection(_Mutable):
             if not alike(mask.shape, self.mask.shape):
                 self.refuse()
             with nest(mask.shape) as index:
-                same = mask.load(index) == self.mask.load(index)
-                current().check(atom_of(same, BOOL), TraceError, _MASKED)
+                require(mask.load(index) == self.mask.load(index), TraceError, _MASKED)
         return self.array
 
     @staticmethod

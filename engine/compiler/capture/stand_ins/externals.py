@@ -81,8 +81,8 @@ class Externals:
         storage.region = self.tape.root
         return View(storage, buffer.shape)
 
-    def numbers(self, array: NDArray[Any], fresh: bool = False) -> View:
-        """Return a View of an array of plain numbers. If `fresh`, one that may be stored into."""
+    def numbers(self, array: NDArray[Any]) -> View:
+        """Return a View of an array of plain numbers."""
         base, kind = base_of(array), Kind(readable(array.dtype))
         if array.size <= FEW or _is_uniform(array):
             return self._written(array, kind)
@@ -92,11 +92,9 @@ class Externals:
             assert ordered is not None
             if id(base) not in self._bases:
                 self._bases[id(base)] = self._table(np.asarray(ordered), kind)
-            view = part_of(self._bases[id(base)], array)
-        else:
-            distinct = array[tuple(slice(None if k else 1) for k in array.strides)]
-            view = whole.broadcast(self._table(distinct.astype(kind.dtype, "C"), kind), array.shape)
-        return whole.elementwise(lambda x: x, [view]) if fresh else view
+            return part_of(self._bases[id(base)], array)
+        distinct = array[tuple(slice(None if k else 1) for k in array.strides)]
+        return whole.broadcast(self._table(distinct.astype(kind.dtype, "C"), kind), array.shape)
 
     def _table(self, array: NDArray[Any], kind: Kind) -> View:
         view = self._outermost(Buffer(array.shape, kind.dtype, "table"), kind, COPY)
@@ -116,9 +114,8 @@ class Externals:
     def store(self, store: Store) -> View:
         """Return all of a Store, in the order of its memory."""
         if store not in self.stores:
-            self.stores[store] = Buffer(
-                store.shape[::-1], store.data.dtype, store.label or "weights"
-            )
+            name = store.label or "weights"
+            self.stores[store] = Buffer(store.shape[::-1], store.data.dtype, name)
             self.used[store] = np.zeros(store.data.size, bool)
         view = self._outermost(self.stores[store], Kind(store.data.dtype, False, OUTSIDE), _WEIGHTS)
         view.storage.order = list(range(len(store.shape)))[::-1]  # of the Array of its leaves
@@ -172,9 +169,8 @@ class Externals:
             store = leaf._store
             self.met.append((leaf,))
             load.buffer = self.store(store).storage.buffer
-            load.index = tuple(
-                map(Index.of, map(int, np.unravel_index(leaf._index, load.buffer.shape)))
-            )
+            index = np.unravel_index(leaf._index, load.buffer.shape)
+            load.index = tuple(Index.of(int(i)) for i in index)
             self.used[store][leaf._index] = True
 
 

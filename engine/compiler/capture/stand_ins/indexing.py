@@ -8,7 +8,14 @@ from typing import Any
 from engine import ops
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.memory import Shape, View, index_of, integer, most, nest
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, atom_of, causes_of, operate
+from engine.compiler.capture.stand_ins.scalars import (
+    Traced,
+    as_python,
+    atom_of,
+    causes_of,
+    operate,
+    require,
+)
 from engine.compiler.capture.tape.kinds import DATA
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BOOL, INT, OPEN, Index, Literal, Var
@@ -16,6 +23,9 @@ from engine.op import Op
 from engine.tracing import TraceError
 
 _RAGGED = "takes a slice x[a : b + k], which jit took to be k long. Write x[: b + k][a:] instead."
+_PAST_AN_END = (
+    "takes a slice from {0} that runs past an end. Keep its ends within, with min and max."
+)
 
 
 def _is_within(i: Any, n: Any, spare: int = 0) -> bool:
@@ -70,17 +80,17 @@ def span(key: slice, n: Any) -> tuple[Index, int, Any]:
         # x[s[0] : s[0] + 4] loads twice, so take it to be 4 long, and have each call check that.
         guess = _added(ends[1]) - _added(ends[0])
         if guess > 1 and type(n) is not Traced:
-            current().check(atom_of(ends[1] - ends[0] == guess, BOOL), TraceError, _RAGGED)
+            require(ends[1] - ends[0] == guess, TraceError, _RAGGED)
             return _checked_start(ends[0], guess, n), step, len(range(0, guess, step))
     if not all(_is_within(end, n, spare=1) for end in ends):
         if DATA in causes and not length.terms:
-            return _checked_start(ends[0], max(length.offset, 0), n), step, _steps(length, step)
+            first = _checked_start(ends[0], max(length.offset, 0), n)
+            return first, step, len(range(0, length.offset, step))
         pairs = zip(ends, given, strict=True)
         ends = [end if _is_within(end, n, spare=1) else _clamped(raw, n) for end, raw in pairs]
         length = index_of(ends[1]) - index_of(ends[0])
-    high = None if most(n) == OPEN else most(n)
-    count = operate(ops.MAXIMUM, integer(length, causes, high), 0) if length.low < 0 else None
-    count = integer(length, causes, high) if count is None else count
+    count = integer(length, causes, None if most(n) == OPEN else most(n))
+    count = operate(ops.MAXIMUM, count, 0) if length.low < 0 else count
     return index_of(ends[0]), step, count if step == 1 else (count + step - 1) // step
 
 
@@ -94,24 +104,15 @@ def _added(x: Any, depth: int = 8) -> int:
     return left + right if x.op is ops.ADD else left - right
 
 
-def _steps(length: Index, step: int) -> int:
-    return len(range(0, length.offset, step))
-
-
 def _clamped(end: Any, n: Any) -> Any:
     end = operate(ops.WHERE, end < 0, end + n, end)
     return operate(ops.MINIMUM, operate(ops.MAXIMUM, end, 0), n)
 
 
 def _checked_start(start: Any, length: int, n: Any) -> Index:
-    out, fits = (
-        Var(INT, 0, max(atom_of(n, INT).high - length, 0)),
-        (start >= 0) & (start + length <= n),
-    )
-    problem = (
-        "takes a slice from {0} that runs past an end. Keep its ends within, with min and max."
-    )
-    current().check(atom_of(fits, BOOL), TraceError, problem, (atom_of(start, INT),), out)
+    out = Var(INT, 0, max(atom_of(n, INT).high - length, 0))
+    fits = atom_of((start >= 0) & (start + length <= n), BOOL)
+    current().check(fits, TraceError, _PAST_AN_END, (atom_of(start, INT),), out)
     return Index.of(out)
 
 

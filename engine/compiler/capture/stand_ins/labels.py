@@ -5,44 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from engine.compiler.capture.stand_ins.memory import View
-from engine.compiler.capture.stand_ins.patterns import Misfit, OneOf, Pattern
-from engine.compiler.capture.stand_ins.shelves import At, Shelf
-from engine.compiler.capture.tape.kinds import Causes
-from engine.compiler.capture.tape.places import is_same
 from engine.compiler.capture.tape.tape import current
 
 _UNKNOWN = (
     "needs the very {} that a traced index or branch picks. Compare it, look it up in a dict or "
     "call it; or work with a number that stands for it."
 )
-
-
-class LabelShelf(Shelf):
-    """Holds each thing as its place among the `options`."""
-
-    def __init__(self, options: Sequence[Any], codes: Shelf) -> None:
-        self.options, self.codes = options, codes
-
-    def get(self, at: At, causes: Causes) -> Any:
-        if len(self.options) == 1:
-            return self.options[0]
-        return Label(self.options, self.codes.get(at, causes))
-
-    def put(self, at: At, x: Any) -> None:
-        self.codes.put(at, x.mapped(self._code) if type(x) is Label else self._code(x))
-
-    def _code(self, x: Any) -> int:
-        for code, option in enumerate(self.options):
-            if is_same(option, x):
-                return code
-        raise Misfit(f"{self.options[0]!r:.40} or {x!r:.40}")
-
-    def pattern(self) -> Pattern:
-        return OneOf(tuple(self.options))
-
-    def views(self) -> list[View]:
-        return self.codes.views()
 
 
 class Label:
@@ -56,9 +24,6 @@ class Label:
     def __class__(self) -> type:
         return type(self.options[0])
 
-    def as_pattern(self) -> Pattern:
-        return OneOf(tuple(self.options))
-
     def mapped(self, function: Callable[[Any], Any]) -> Any:
         """Return `function(self)`."""
         try:
@@ -68,9 +33,8 @@ class Label:
         return current().table(answers, self.causes).item(self.code)
 
     def refuse(self, *_: Any) -> NoReturn:
-        current().refuse(
-            _UNKNOWN.format("string" if isinstance(self, str) else "object"), self.causes
-        )
+        noun = "string" if isinstance(self, str) else "object"
+        current().refuse(_UNKNOWN.format(noun), self.causes)
 
     def __eq__(self, other: object) -> Any:
         if type(other) is not Label:

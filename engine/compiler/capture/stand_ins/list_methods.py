@@ -51,6 +51,6 @@ def count(items: Any, x: Any) -> Any:
     return sum(item == x for item in items)
 
 
-def reorder(target: Any, ordered: Any, options: Any) -> None:
+def reorder(ordered: Any, target: Any, /, **options: Any) -> None:
     for i, x in enumerate(list(ordered(target, **options))):
         target[i] = x

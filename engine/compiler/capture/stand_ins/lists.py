@@ -1,7 +1,8 @@
-"""TracedList, the stand-in for a list, and the Shelf of which it is a part."""
+"""TracedList: the stand-in for a list."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from copy import deepcopy
 from functools import partial, reduce
@@ -9,128 +10,39 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.stand_ins import list_methods, whole
+from engine.compiler.capture.stand_ins import list_methods
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.identity import Origin
 from engine.compiler.capture.stand_ins.indexing import position, span
-from engine.compiler.capture.stand_ins.labels import LabelShelf
-from engine.compiler.capture.stand_ins.memory import (
-    Storage,
-    View,
-    alike,
-    index_of,
-    integer,
-    most,
-    nest,
-)
+from engine.compiler.capture.stand_ins.memory import View, birth, index_of, integer, most, nest
 from engine.compiler.capture.stand_ins.patterns import (
     SHORT,
     Group,
     Maybe,
     Misfit,
     Numbers,
-    OneOf,
-    Optional,
     Pattern,
     Row,
     describe,
     join,
     parts,
 )
-from engine.compiler.capture.stand_ins.scalars import Traced, causes_of, kind_of
+from engine.compiler.capture.stand_ins.scalars import Traced, causes_of
 from engine.compiler.capture.stand_ins.shelves import (
     At,
     GroupShelf,
     NumberShelf,
-    OptionalShelf,
     Shelf,
+    allocate,
     mutables,
+    numbers_of,
     storages,
 )
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.regions import Region
-from engine.compiler.capture.tape.tape import current
+from engine.compiler.capture.tape.tape import current, in_python
 from engine.compiler.ir.form import OPEN, Index
-
-
-class RowShelf(Shelf):
-    """Holds lists, along one more axis. Their `lengths` may differ, if they are only read."""
-
-    def __init__(self, item: Shelf, length: int, lengths: Shelf | None = None) -> None:
-        self.item, self.length, self.lengths = item, length, lengths
-        self.promote: Callable[[], None] | None = None  # for a table, what lets it be changed
-
-    def get(self, at: At, causes: Causes) -> Any:
-        length = self.lengths.get(at, causes) if self.lengths else self.length
-        return TracedList(self.item, at, length, causes, self.promote)
-
-    def put(self, at: At, x: Any) -> None:
-        is_traced = type(x) is TracedList
-        length = x.length if is_traced else len(x) if isinstance(x, list) else None
-        if length is None or not alike((length,), (self.length,)):
-            raise Misfit("lists of different lengths")
-        if numbers := _numbers(self.item):
-            source = view_of(x)
-            part = numbers.part(at)  # which an append may have given more room
-            part.shape = (self.length, *part.shape[1:])
-            if not alike(source.shape, part.shape):
-                raise Misfit("lists of different shapes")
-            kind = source.storage.kind
-            if not is_traced:  # its numbers are Python's own, which an array's never are
-                kind = _innermost(describe(x, rows=True)).kind
-            numbers.view.storage.admit(kind)
-            whole.assign(part, source)
-        elif is_traced:
-            with nest((self.length,)) as (k,):
-                self.item.put((*at, k), x.shelf.get((*x.at, k), x.causes))
-        else:
-            for n, item in enumerate(x):
-                self.item.put((*at, Index.of(n)), current().see(item))
-
-    def pattern(self) -> Pattern:
-        if self.lengths:
-            raise Misfit("lists of different lengths")
-        return Row(self.length, self.item.pattern())
-
-    def views(self) -> list[View]:
-        return self.item.views()
-
-
-def _numbers(shelf: Shelf) -> NumberShelf | None:
-    """Return the numbers inside nested lists of one length."""
-    while isinstance(shelf, RowShelf) and not shelf.lengths:
-        shelf = shelf.item
-    return shelf if isinstance(shelf, NumberShelf) else None
-
-
-def _innermost(pattern: Pattern) -> Numbers:
-    while isinstance(pattern, Row):
-        pattern = pattern.item
-    if not isinstance(pattern, Numbers):
-        raise Misfit("lists of different things")
-    return pattern
-
-
-def allocate(pattern: Pattern, axes: tuple[int, ...] = (), fill: Any = None) -> Shelf:
-    """Make a Shelf for things that fit `pattern`."""
-    match pattern:
-        case Numbers(kind, shape):
-            storage = Storage.new((*axes, *(shape or ())), kind, fill)
-            storage.adapts |= shape is None
-            return NumberShelf(View(storage, storage.buffer.shape), shape)
-        case Group(container, items):
-            return GroupShelf(container, [allocate(item, axes, fill) for item in items])
-        case Row(length, item):
-            return RowShelf(allocate(item, (*axes, length), fill), length)
-        case OneOf(options):
-            codes = allocate(Numbers(kind_of(0)), axes, None if axes else 0)
-            codes.views()[0].storage.span = 0, len(options) - 1
-            return LabelShelf(options, codes)
-        case Optional(missing, item):
-            present = allocate(Numbers(kind_of(True)), axes)
-            return OptionalShelf(missing, present, allocate(item, axes, None if axes else 0))
-    return Shelf(pattern.thing)
 
 
 @MutableSequence.register  # for `match`
@@ -165,19 +77,12 @@ class TracedList:
 
     def as_view(self) -> View:
         """Return the array of its numbers."""
-        if numbers := _numbers(self.shelf):
-            view = numbers.part(self.at, self._causes)
-            return View(
-                view.memory, (self.length, *view.shape[1:]), view.origin, view.steps, view.causes
-            )
-        if not isinstance(self.shelf, GroupShelf) or not issubclass(
-            self.shelf.container.kind, (list, tuple)
-        ):
+        shelf = self.shelf
+        if numbers := numbers_of(shelf):
+            return numbers.part(self.at, self._causes).first(self.length, self._causes)
+        if not isinstance(shelf, GroupShelf) or not issubclass(shelf.container.kind, (list, tuple)):
             return view_of(list(self))
-        columns = [
-            TracedList(shelf, self.at, self.length, self._causes) for shelf in self.shelf.items
-        ]
-        view = view_of(columns)
+        view = view_of([TracedList(x, self.at, self.length, self._causes) for x in shelf.items])
         return TracedArray(view).transpose(1, 0, *range(2, len(view.shape))).view_
 
     def item(self, i: Any) -> Any:
@@ -197,7 +102,7 @@ class TracedList:
         return x
 
     def __len__(self) -> int:
-        return self.length.__index__()  # type: ignore[no-any-return]
+        return operator.index(self.length)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.item, range(len(self)))
@@ -226,7 +131,7 @@ class TracedList:
     __copy__ = copy
 
     def __deepcopy__(self, memo: Any) -> Any:
-        if not _numbers(self.shelf):
+        if not numbers_of(self.shelf):
             return [deepcopy(x, memo) for x in self]
         return self._copied(Index(), 1, self.length, self._causes)
 
@@ -245,7 +150,7 @@ class TracedList:
             self._causes |= causes
         if held := list(mutables(x)):
             tape.aliases.link(storages(self.shelf), held, causes)
-            tape.shares.append((storages(self.shelf), held, causes))
+            tape.shares.append((held, causes))
             self._note_repeats(key or index, x)
 
     def __setitem__(self, key: Any, x: Any) -> None:
@@ -321,8 +226,9 @@ class TracedList:
         self.store(index, x, causes_of(self.length))
         self._resize(1)
 
-    def extend(self, items: Any) -> None:
-        current().call(list_methods.extend, self, items)
+    extend, remove = in_python(list_methods.extend), in_python(list_methods.remove)
+    index, count = in_python(list_methods.index), in_python(list_methods.count)
+    sort, reverse = (in_python(list_methods.reorder, order) for order in (sorted, reversed))
 
     def pop(self, i: Any = -1) -> Any:
         self._require_own()
@@ -353,9 +259,6 @@ class TracedList:
         tape, repeats = current(), dict(current().repeats)
         tape.call(function, self, *args)
         tape.repeats = {(*key[:2], None): entry for key, entry in repeats.items()}
-
-    def remove(self, x: Any) -> None:
-        current().call(list_methods.remove, self, x)
 
     def __iadd__(self, items: Any) -> TracedList:
         self.extend(items)
@@ -388,19 +291,7 @@ class TracedList:
     __array_function__ = TracedArray.__array_function__
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(list, name):
-            raise AttributeError(f"'list' object has no attribute {name!r}")
-        if name in ("index", "count"):
-            return lambda x: current().call(
-                list_methods.index if name == "index" else list_methods.count, self, x
-            )
-        if name in ("sort", "reverse"):
-            ordered = sorted if name == "sort" else reversed
-            return lambda **options: current().call(list_methods.reorder, self, ordered, options)
-        problem = (
-            f"calls {name} on a list that a loop has filled, or that is indexed by traced numbers."
-        )
-        return lambda *_: current().refuse(problem, self.causes or FROM_DATA)
+        raise AttributeError(f"'list' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return "[<traced>, ...]"
@@ -422,9 +313,7 @@ def _recurs(x: Any, regions: Sequence[Region]) -> bool:
     at = x.view_.origin if type(x) is TracedArray else x.at if type(x) is TracedList else ()
     if loop is None or any(var is loop.index for index in at for var, _ in index.terms):
         return False
-    own = next(mutables(x), x)
-    born = own.region.home() if isinstance(own, Storage) else current().birth(own)
-    return born.depth < loop.depth
+    return birth(next(mutables(x), x)).depth < loop.depth
 
 
 def _place(key: Any) -> Index:

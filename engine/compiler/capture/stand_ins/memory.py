@@ -8,17 +8,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from engine.compiler.capture.signature import EXACT
-from engine.compiler.capture.stand_ins.scalars import (
-    Traced,
-    atom_of,
-    causes_of,
-    kind_of,
-    wrap,
-)
+from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of, kind_of, wrap
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes, Kind, joined
+from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir import integers
-from engine.compiler.ir.form import F32, F64, INT, OPEN, Buffer, Index, Literal, Var
+from engine.compiler.ir.form import F64, INT, OPEN, Buffer, Index, Literal, Var
 from engine.op import Op
 
 Extent = int | Traced  # a length may depend on a loop's index, as that of x[:i] does
@@ -140,9 +135,9 @@ class Storage:
         self.kind = kind
 
 
-def declared(kind: Kind) -> Kind:
-    """Return the kind of a new array's zeros. Those of float64 may yet turn out to be float32's."""
-    return kind._replace(known=kind.dtype != F32)
+def birth(thing: Any) -> Region:
+    """Return the open region in which a Storage, or a thing of Python's, was made."""
+    return thing.region.home() if isinstance(thing, Storage) else current().birth(thing)
 
 
 class Flat:
@@ -203,9 +198,26 @@ class View:
         self.steps = [[int(a == b) for b in axes] for a in axes] if steps is None else list(steps)
         self.region = current().region
 
+    @classmethod
+    def new(cls, shape: Sequence[Any], kind: Kind, fill: Any = None) -> View:
+        return cls(Storage.new(tuple(shape), kind, fill), tuple(shape))
+
     @property
     def storage(self) -> Storage:
         return self.memory.storage
+
+    @property
+    def kind(self) -> Kind:
+        return self.storage.kind.element
+
+    def part(self, at: Sequence[Index], causes: Causes) -> View:
+        """Return what is at a position on the first axes."""
+        rank = len(at)
+        return View(self.memory, self.shape[rank:], self.locate(at), self.steps[rank:], causes)
+
+    def first(self, rows: Extent, causes: Causes) -> View:
+        """Return so many rows."""
+        return View(self.memory, (rows, *self.shape[1:]), self.origin, self.steps, causes)
 
     @property
     def causes(self) -> Causes:
@@ -239,13 +251,23 @@ class View:
 
     def is_same(self, other: View) -> bool:
         """Say whether both are the same elements in the same order."""
-        flats = isinstance(self.memory, Flat) and isinstance(other.memory, Flat)
-        same = self.memory.view.is_same(other.memory.view) if flats else False  # type: ignore[union-attr]
+        a, b = self.memory, other.memory
+        same = a is b or (isinstance(a, Flat) and isinstance(b, Flat) and a.view.is_same(b.view))
         places = (self.origin, self.steps) == (other.origin, other.steps)
-        return (same or self.memory is other.memory) and places and alike(self.shape, other.shape)
+        return same and places and alike(self.shape, other.shape)
+
+    def is_whole(self) -> bool:
+        """Say whether it is all of a buffer that the trace has made."""
+        storage = self.storage
+        return not storage.frozen and self.is_same(View(storage, storage.buffer.shape))
 
 
-def alike(first: Shape, second: Shape) -> bool:
+def flat_index(index: Sequence[Index], shape: Sequence[int]) -> Index:
+    """Return an element's position in C order."""
+    return sum((i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index)), Index())
+
+
+def alike(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Say whether two shapes are surely equal."""
     if len(first) != len(second) or Traced not in map(type, (*first, *second)):
         return len(first) == len(second) and tuple(first) == tuple(second)

@@ -5,9 +5,11 @@ After `y = (1.0, "a") if c else (x, "a")`, y fits Group(tuple, [Numbers(float), 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
-from functools import reduce
+from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,9 @@ from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.capture.signature import is_extended
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
 from engine.compiler.capture.stand_ins.externals import base_of
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced, kind_of
-from engine.compiler.capture.stand_ins.stacking import as_view, is_number
+from engine.compiler.capture.stand_ins.labels import Label
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, is_number, kind_of
+from engine.compiler.capture.stand_ins.stacking import as_view
 from engine.compiler.capture.tape.kinds import OUTSIDE, Causes, Kind, joined
 from engine.compiler.capture.tape.places import is_same
 from engine.compiler.capture.tape.tape import current
@@ -105,18 +108,21 @@ class Misfit(Exception):
     """Two things fit no one Pattern."""
 
 
+def is_traced_list(x: Any) -> bool:
+    """Say whether this is a TracedList, which is built on all that asks."""
+    return type(x) is current().List
+
+
 def parts(x: Any) -> tuple[Container, Any] | None:
     """Open a container, or an object of a user's class."""
     kind = type(x)
-    if isinstance(x, (Operators, Enum)) or hasattr(kind, "as_view") or is_extended(x):
+    if isinstance(x, (Operators, Enum)) or is_traced_list(x) or is_extended(x):
         return None
     if (found := opened(x)) is not None:
         return found
     if kind.__module__ == "builtins" or kind in (Maybe, Unusable) or isinstance(x, (type, Value)):
         return None
-    if (is_library(kind) and kind.__name__ != "SimpleNamespace") or kind.__module__.startswith(
-        "engine."
-    ):
+    if (is_library(kind) and kind is not SimpleNamespace) or kind.__module__.startswith("engine."):
         return None
     slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
     names = [*getattr(x, "__dict__", ()), *(n for n in slots if n[:2] != "__" and hasattr(x, n))]
@@ -139,7 +145,7 @@ def describe(x: Any, rows: bool = False) -> Pattern:
         return Numbers(Kind(dtype, x.op is not None or kind not in (Value, Parameter), OUTSIDE))
     if is_number(kind):
         return Numbers(kind_of(x))
-    if hasattr(kind, "as_view"):
+    if is_traced_list(x):
         if type(x.length) is Traced:
             raise Misfit("a list whose length depends on the data")
         return Row(x.length, x.pattern())
@@ -148,26 +154,19 @@ def describe(x: Any, rows: bool = False) -> Pattern:
             view = as_view(x, current().externals)
         if Traced in map(type, view.shape):
             raise Misfit("an array whose length changes")
-        held = view.storage.kind
-        return Numbers(held._replace(weak=held.weak and held.is_value), view.shape)
-    if hasattr(kind, "as_pattern"):
-        return x.as_pattern()  # type: ignore[no-any-return]
+        return Numbers(view.kind._replace(known=view.storage.kind.known), view.shape)
+    if kind is Label:
+        return OneOf(tuple(x.options))
     if _is_option(x):
         return OneOf((x,))
     if (found := parts(x)) is None:
         return Same(x)
     container, items = found
     if kind is list and items and (rows or len(items) >= SHORT):
-        try:
-            kinds = set(map(type, items))
-            few = (
-                [min(items), max(items)]
-                if len(kinds) == 1 and kinds <= {float, int, bool}
-                else items
-            )
+        is_plain = set(map(type, items)) in ({float}, {int}, {bool})
+        with suppress(Misfit):
+            few = [min(items), max(items)] if is_plain else items
             return Row(len(items), reduce(join, [describe(item, True) for item in few]))
-        except Misfit:
-            pass
     return Group(container, tuple(describe(item, True) if rows else Same(item) for item in items))
 
 
@@ -205,16 +204,10 @@ def join(first: Pattern, second: Pattern, depth: int = 0) -> Pattern:
             return OneOf((*options, *new))
         case Row(length, item), Row(same, more) if length == same:
             return Row(length, join(item, more, depth + 1))
-        case Row(length, item), Group(Container(kind), items) if (kind, len(items)) == (
-            list,
-            length,
-        ):
-            return Row(length, reduce(lambda x, y: join(x, y, depth + 1), items, item))
-        case Group(container, items), Group(same, more) if (container, len(items)) == (
-            same,
-            len(more),
-        ):
-            return Group(container, tuple(map(join, items, more, [depth + 1] * len(items))))
+        case Row(n, item), Group(Container(kind), items) if kind is list and len(items) == n:
+            return Row(n, reduce(partial(join, depth=depth + 1), items, item))
+        case Group(own, items), Group(same, more) if own == same and len(items) == len(more):
+            return Group(own, tuple(map(partial(join, depth=depth + 1), items, more)))
     raise Misfit(f"{_named(a)} or {_named(b)}")
 
 
@@ -254,13 +247,13 @@ def _lasts(x: Any) -> bool:
     tape = current()
     if type(x) is tuple:
         return all(map(_lasts, x))
-    if hasattr(type(x), "as_pattern"):
+    if type(x) is Label:
         return _lasts(x.code)
     if type(x) is Maybe:
         return _lasts(x.present) and _lasts(x.value)
     x = x.array if type(x) is Selection else x
     owner = x.view_ if type(x) is TracedArray else x
-    if isinstance(x, Operators) or hasattr(type(x), "as_view"):
+    if isinstance(x, Operators) or is_traced_list(x):
         return bool(owner.region.home() is not tape.region)
     return tape.birth(base_of(x) if isinstance(x, np.ndarray) else x) is not tape.region
 

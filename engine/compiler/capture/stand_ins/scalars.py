@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, NoReturn
@@ -30,7 +30,7 @@ from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir import integers
 from engine.compiler.ir.builder import COMPARISONS, LOGIC, bounds, literal
 from engine.compiler.ir.form import BOOL, F64, INT, Atom, DType, Literal, Var
-from engine.op import Op
+from engine.op import NUMBERS, Op
 from engine.tracing import TraceError
 from engine.value import Value
 
@@ -94,6 +94,20 @@ def wrap(atom: Atom, kind: Kind, causes: Causes) -> Any:
     return Traced(atom, kind, causes)
 
 
+def is_number(kind: type) -> bool:
+    """Say whether things of a type are single numbers, Values, or stand-ins for them."""
+    return kind is Traced or issubclass(kind, (Value, *NUMBERS))
+
+
+def are_numbers(items: Iterable[Any]) -> bool:
+    return all(map(is_number, set(map(type, items))))
+
+
+def lifted(x: Any) -> Any:
+    """Return the stand-in for a Value, and any other number as it is."""
+    return current().externals.value(x) if issubclass(type(x), Value) else x
+
+
 def kind_of(x: Any) -> Kind:
     """Return the kind of a stand-in or of a plain number."""
     if type(x) is Traced:
@@ -121,6 +135,11 @@ def atom_of(x: Any, dtype: DType) -> Atom:
     return x.atom if x.atom.dtype == dtype else tape.builder.convert(x.atom, dtype)
 
 
+def require(holds: Any, kind: type[BaseException], problem: str) -> None:
+    """Have each call raise an error, unless a condition holds."""
+    current().check(atom_of(holds, BOOL), kind, problem)
+
+
 def cast(x: Any, kind: Kind) -> Any:
     out = wrap(atom_of(x, kind.dtype), kind, causes_of(x))
     if type(x) is Traced and type(out) is Traced:
@@ -130,9 +149,9 @@ def cast(x: Any, kind: Kind) -> Any:
 
 def as_python(x: Any) -> Any:
     """Return one of NumPy's numbers as Python's own, as `item` does. A Value stays one."""
-    if type(x) is not Traced or x.kind.is_value:
-        return x.item() if type(x) is not Traced and isinstance(x, np.generic) else x
-    return cast(x, Kind({"b": BOOL, "f": F64}.get(x.kind.dtype.kind, INT), weak=True))
+    if type(x) is not Traced:
+        return x.item() if isinstance(x, np.generic) else x
+    return x if x.kind.is_value else cast(x, x.kind.python)
 
 
 def operate(op: Op, *inputs: Any) -> Any:
@@ -230,10 +249,9 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     if type(n) is not Traced:
         return power
     problem = "raises an integer to a negative power, which gives a float. Write 2.0**n for 2**n."
-    if (positive := n >= 0) is not True:
-        if n.causes and DATA not in n.causes:
-            current().refuse(problem, n.causes)
-        current().check(atom_of(positive, BOOL), TraceError, problem)
+    if (positive := n >= 0) is not True and n.causes and DATA not in n.causes:
+        current().refuse(problem, n.causes)
+    require(positive, TraceError, problem)
     is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53
     if not is_small:
         _require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
@@ -250,7 +268,7 @@ def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
         if kind.dtype.kind == "f":
             raise TypeError(f"{op.symbol} takes integers or bools, not floats")
         if op in (integers.SHIFT_LEFT, integers.SHIFT_RIGHT):
-            current().check(atom_of(y >= 0, BOOL), ValueError, "negative shift count")
+            require(y >= 0, ValueError, "negative shift count")
             y = operate(ops.MINIMUM, y, 63)
             if op is integers.SHIFT_LEFT and kind.weak:
                 _require_exact(atom_of(x * 2.0**y, F64), EXACT)
@@ -271,10 +289,6 @@ def refuse_types(x: Traced, advice: str) -> NoReturn:
     names = " or ".join(sorted(f"{'' if k.weak else 'np.'}{k.type.__name__}" for k in x.kind.ways))
     problem = f"needs the type of a number that a traced branch or loop leaves as {names}. {advice}"
     current().refuse(problem, x.causes - {DATA} or x.causes)
-
-
-def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda self: current().each(function, self)
 
 
 class Operators(Arithmetic):
@@ -298,7 +312,9 @@ class Operators(Arithmetic):
     __xor__, __rxor__ = both(_bitwise(integers.BIT_XOR))
     __lshift__, __rlshift__ = both(_bitwise(integers.SHIFT_LEFT))
     __rshift__, __rrshift__ = both(_bitwise(integers.SHIFT_RIGHT))
-    __invert__ = _unary(invert)
+
+    def __invert__(self) -> Any:
+        return current().each(invert, self)
 
     def apply(self, op: Op, inputs: Sequence[Any]) -> Any:
         return current().apply(op, inputs)

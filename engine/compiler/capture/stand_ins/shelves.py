@@ -5,7 +5,7 @@ One is behind each variable that a branch merges or a loop carries, and behind e
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,23 @@ import numpy as np
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import base_of
-from engine.compiler.capture.stand_ins.memory import View, alike
+from engine.compiler.capture.stand_ins.labels import Label
+from engine.compiler.capture.stand_ins.memory import Storage, View, alike, nest
 from engine.compiler.capture.stand_ins.patterns import (
     Group,
     Maybe,
     Misfit,
     Numbers,
+    OneOf,
     Optional,
     Pattern,
     Row,
     Same,
+    describe,
+    is_traced_list,
     parts,
 )
-from engine.compiler.capture.stand_ins.scalars import Traced, kind_of
-from engine.compiler.capture.stand_ins.stacking import is_number
+from engine.compiler.capture.stand_ins.scalars import are_numbers, is_number, kind_of, lifted
 from engine.compiler.capture.tape.kinds import NO_CAUSES, Causes
 from engine.compiler.capture.tape.places import is_same
 from engine.compiler.capture.tape.tape import current
@@ -68,24 +71,19 @@ class NumberShelf(Shelf):
     def __init__(self, view: View, shape: tuple[int, ...] | None = None) -> None:
         self.view, self.shape = view, shape
 
-    def part(self, at: At, causes: Causes = NO_CAUSES) -> View:
-        view, rank = self.view, len(at)
-        return View(view.memory, view.shape[rank:], view.locate(at), view.steps[rank:], causes)
-
     def get(self, at: At, causes: Causes) -> Any:
-        part = self.part(at, causes | self.view.causes)
+        part = self.view.part(at, causes | self.view.causes)
         return part.load(()) if self.shape is None else TracedArray(part)
 
     def put(self, at: At, x: Any) -> None:
         if self.shape is None and is_number(type(x)):
-            x = x if type(x) is Traced else current().each(lambda x: x, x)
-            self.view.storage.admit(kind_of(x))
+            self.view.storage.admit(kind_of(x := lifted(x)))
             return self.view.store(at, x)
         if self.shape is None or not isinstance(x, np.ndarray) or not alike(x.shape, self.shape):
             raise Misfit("things of different shapes")
         source = view_of(x)
         self.view.storage.admit(source.storage.kind)
-        whole.assign(self.part(at), source)
+        whole.assign(self.view.part(at, NO_CAUSES), source)
 
     def pattern(self) -> Pattern:
         return Numbers(self.view.storage.kind, self.shape)
@@ -108,7 +106,7 @@ class GroupShelf(Shelf):
         return made
 
     def put(self, at: At, x: Any) -> None:
-        found = (Container(list), list(x)) if hasattr(type(x), "as_view") else parts(x)
+        found = (Container(list), list(x)) if is_traced_list(x) else parts(x)
         if found is None or (found[0], len(found[1])) != (self.container, len(self.items)):
             raise Misfit("things of different structures")
         for shelf, item in zip(self.items, found[1], strict=True):
@@ -143,6 +141,109 @@ class OptionalShelf(Shelf):
         return self.present.views() + self.item.views()
 
 
+class LabelShelf(Shelf):
+    """Holds each thing as its place among the `options`."""
+
+    def __init__(self, options: Sequence[Any], codes: Shelf) -> None:
+        self.options, self.codes = options, codes
+
+    def get(self, at: At, causes: Causes) -> Any:
+        if len(self.options) == 1:
+            return self.options[0]
+        return Label(self.options, self.codes.get(at, causes))
+
+    def put(self, at: At, x: Any) -> None:
+        self.codes.put(at, x.mapped(self._code) if type(x) is Label else self._code(x))
+
+    def _code(self, x: Any) -> int:
+        for code, option in enumerate(self.options):
+            if is_same(option, x):
+                return code
+        raise Misfit(f"{self.options[0]!r:.40} or {x!r:.40}")
+
+    def pattern(self) -> Pattern:
+        return OneOf(tuple(self.options))
+
+    def views(self) -> list[View]:
+        return self.codes.views()
+
+
+class RowShelf(Shelf):
+    """Holds lists, along one more axis. Their `lengths` may differ, if they are only read."""
+
+    def __init__(self, item: Shelf, length: int, lengths: Shelf | None = None) -> None:
+        self.item, self.length, self.lengths = item, length, lengths
+        self.promote: Callable[[], None] | None = None  # for a table, what lets it be changed
+
+    def get(self, at: At, causes: Causes) -> Any:
+        length = self.lengths.get(at, causes) if self.lengths else self.length
+        return current().List(self.item, at, length, causes, self.promote)
+
+    def put(self, at: At, x: Any) -> None:
+        is_traced = is_traced_list(x)
+        length = x.length if is_traced else len(x) if isinstance(x, list) else None
+        if length is None or not alike((length,), (self.length,)):
+            raise Misfit("lists of different lengths")
+        if numbers := numbers_of(self.item):
+            source, target = view_of(x), numbers.part(at, NO_CAUSES).first(self.length, NO_CAUSES)
+            if not alike(source.shape, target.shape):
+                raise Misfit("lists of different shapes")
+            # A real list's numbers are Python's own, which an array's never are.
+            kind = source.storage.kind if is_traced else _innermost(describe(x, rows=True)).kind
+            numbers.storage.admit(kind)
+            whole.assign(target, source)
+        elif is_traced:
+            with nest((self.length,)) as (k,):
+                self.item.put((*at, k), x.shelf.get((*x.at, k), x.causes))
+        else:
+            for n, item in enumerate(x):
+                self.item.put((*at, Index.of(n)), current().see(item))
+
+    def pattern(self) -> Pattern:
+        if self.lengths:
+            raise Misfit("lists of different lengths")
+        return Row(self.length, self.item.pattern())
+
+    def views(self) -> list[View]:
+        return self.item.views()
+
+
+def numbers_of(shelf: Shelf) -> View | None:
+    """Return the numbers inside nested lists of one length."""
+    while isinstance(shelf, RowShelf) and not shelf.lengths:
+        shelf = shelf.item
+    return shelf.view if isinstance(shelf, NumberShelf) else None
+
+
+def _innermost(pattern: Pattern) -> Numbers:
+    while isinstance(pattern, Row):
+        pattern = pattern.item
+    if not isinstance(pattern, Numbers):
+        raise Misfit("lists of different things")
+    return pattern
+
+
+def allocate(pattern: Pattern, axes: tuple[int, ...] = (), fill: Any = None) -> Shelf:
+    """Make a Shelf for things that fit `pattern`."""
+    match pattern:
+        case Numbers(kind, shape):
+            storage = Storage.new((*axes, *(shape or ())), kind, fill)
+            storage.adapts |= shape is None
+            return NumberShelf(View(storage, storage.buffer.shape), shape)
+        case Group(container, items):
+            return GroupShelf(container, [allocate(item, axes, fill) for item in items])
+        case Row(length, item):
+            return RowShelf(allocate(item, (*axes, length), fill), length)
+        case OneOf(options):
+            codes = allocate(Numbers(kind_of(0)), axes, None if axes else 0)
+            codes.views()[0].storage.span = 0, len(options) - 1
+            return LabelShelf(options, codes)
+        case Optional(missing, item):
+            present = allocate(Numbers(kind_of(True)), axes)
+            return OptionalShelf(missing, present, allocate(item, axes, None if axes else 0))
+    return Shelf(pattern.thing)
+
+
 def storages(shelf: Shelf) -> list[Any]:
     return [view.storage.identity for view in shelf.views()]
 
@@ -156,14 +257,14 @@ def mutables(x: Any, depth: int = 0) -> Iterator[Any]:
     x = current().see(_value(x))
     if type(x) is TracedArray:
         yield x.view_.storage.identity
-    elif hasattr(type(x), "as_view"):
+    elif is_traced_list(x):
         yield from (*storages(x.shelf), x)  # the list itself changes with its length
     elif isinstance(x, np.ndarray):
         yield base_of(x)
     elif depth < 8 and not is_number(type(x)) and (found := parts(x)):
         if not isinstance(x, tuple):
             yield x
-        if not all(map(is_number, set(map(type, found[1])))):
+        if not are_numbers(found[1]):
             for item in found[1]:
                 yield from mutables(item, depth + 1)
 

@@ -18,11 +18,10 @@ from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
 from engine.compiler.capture.stand_ins.externals import Externals
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
-from engine.compiler.capture.stand_ins.scalars import COMPLEX, Traced, causes_of, kind_of
+from engine.compiler.capture.stand_ins.scalars import COMPLEX, Traced, causes_of, is_number, kind_of
 from engine.compiler.capture.tape.kinds import joined
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import Index
-from engine.op import NUMBERS
 from engine.tracing import refusal
 from engine.value import Constant, Value
 
@@ -31,11 +30,6 @@ _SHARED = (
     "stores into an array that it picked from a list by a traced index. "
     "Keep those arrays as the rows of one, and index that."
 )
-
-
-def is_number(kind: type) -> bool:
-    """Say whether things of a type are single numbers, Values, or stand-ins for them."""
-    return kind is Traced or issubclass(kind, (Value, *NUMBERS))
 
 
 def as_view(x: Any, externals: Externals) -> View:

@@ -13,26 +13,22 @@ import numpy as np
 
 from engine.arrays.leaves import Leaves
 from engine.compiler.capture.stand_ins.externals import Externals, base_of
-from engine.compiler.capture.stand_ins.labels import Label, LabelShelf
-from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList
+from engine.compiler.capture.stand_ins.labels import Label
+from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import View
-from engine.compiler.capture.stand_ins.patterns import (
-    MOST_OPTIONS,
-    SHORT,
-    Misfit,
-    Pattern,
-    parts,
-)
-from engine.compiler.capture.stand_ins.scalars import Operators, Traced
+from engine.compiler.capture.stand_ins.patterns import MOST_OPTIONS, SHORT, Misfit, Pattern, parts
+from engine.compiler.capture.stand_ins.scalars import Operators, Traced, are_numbers, is_number
 from engine.compiler.capture.stand_ins.shelves import (
     At,
     GroupShelf,
+    LabelShelf,
     NumberShelf,
     OptionalShelf,
+    RowShelf,
     Shelf,
     mutables,
 )
-from engine.compiler.capture.stand_ins.stacking import is_number, read_only, stacked
+from engine.compiler.capture.stand_ins.stacking import read_only, stacked
 from engine.compiler.capture.stand_ins.takeover import take_over_list
 from engine.compiler.capture.tape.kinds import DATA, Causes
 from engine.compiler.capture.tape.places import is_same
@@ -67,9 +63,8 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
         return Shelf(first)
     if all(map(is_number, kinds)):
         view = read_only(stacked(items, shape, externals))
-        view.storage.kind = view.storage.kind._replace(
-            weak=view.storage.kind.weak or kinds <= _PYTHON
-        )
+        if kinds <= _PYTHON:
+            view.storage.kind = view.storage.kind._replace(weak=True)
         return NumberShelf(view)
     if kinds <= {str, np.str_} or (len(kinds) == 1 and isinstance(first, Enum)):
         codes = {option: code for code, option in enumerate(dict.fromkeys(items))}
@@ -201,22 +196,10 @@ def _forwarded(name: str) -> Any:
     return method
 
 
-for _name in [
-    "call",
-    "getitem",
-    "setitem",
-    "len",
-    "iter",
-    "hash",
-    "eq",
-    "bool",
-    "neg",
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "matmul",
-]:
+for _name in (
+    *("call", "getitem", "setitem", "len", "iter", "hash", "eq", "bool"),
+    *("neg", "add", "sub", "mul", "truediv", "matmul"),
+):
     setattr(Pick, f"__{_name}__", _forwarded(f"__{_name}__"))
 
 
@@ -245,7 +228,7 @@ def _table(items: Sequence[Any], shape: tuple[int, ...], externals: Externals, *
     region = max(_youngest(items), fence, key=lambda region: region.depth)
     tape.reach(region, False)
     cached = region.cache.get(key[0])
-    is_flat = all(map(is_number, set(map(type, items))))
+    is_flat = are_numbers(items)
     if cached and (is_flat or tape.is_outside(items[0])) and is_same(cached[0], tuple(items)):
         return cached[1]  # type: ignore[no-any-return]
     with tape.at(region):
@@ -263,9 +246,8 @@ def table(items: Sequence[Any], externals: Externals, causes: Causes) -> TracedL
     is_choice = DATA in causes and 0 < len(items) <= MOST_OPTIONS
     try:
         if is_choice and all(callable(x) and type(x) not in (Pick, Label) for x in items):
-            shelf: Shelf = LabelShelf(
-                list(items), _shelve(range(len(items)), (len(items),), externals)
-            )
+            codes = _shelve(range(len(items)), (len(items),), externals)
+            shelf: Shelf = LabelShelf(list(items), codes)
         else:
             shelf = _table(items, (len(items),), externals, id(items), items) if items else Shelf()
     except Misfit as misfit:

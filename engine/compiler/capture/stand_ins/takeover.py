@@ -13,17 +13,19 @@ from engine import tracing
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, in_memory_order
-from engine.compiler.capture.stand_ins.lists import RowShelf, TracedList, allocate
-from engine.compiler.capture.stand_ins.memory import COPY, Storage, View
+from engine.compiler.capture.stand_ins.lists import TracedList
+from engine.compiler.capture.stand_ins.memory import COPY, View
 from engine.compiler.capture.stand_ins.patterns import Misfit, Unusable, describe, join
-from engine.compiler.capture.stand_ins.shelves import mutables, storages
-from engine.compiler.capture.stand_ins.stacking import as_view, is_number
+from engine.compiler.capture.stand_ins.scalars import are_numbers
+from engine.compiler.capture.stand_ins.shelves import RowShelf, allocate, mutables, storages
+from engine.compiler.capture.stand_ins.stacking import as_view
 from engine.compiler.capture.tape.kinds import FROM_DATA, Causes, Kind
 from engine.compiler.capture.tape.places import Contents, Place
 from engine.compiler.capture.tape.tape import IN_PLACE, current
 from engine.compiler.ir.form import F64
 from engine.watching.likeness import ABSENT
 
+OUTER_VALUES = "stores into an array of Values from outside the function."
 _TAKEN = Unusable(
     "hands a list that a compiled loop has changed to code that jit cannot rewrite.", FROM_DATA
 )
@@ -62,7 +64,7 @@ def _is_state(real: list[Any]) -> bool:
 
 def _hand_over(real: list[Any], traced: TracedList, causes: Causes, met: set[int]) -> None:
     tape = current()
-    for k, item in enumerate(real if not all(map(is_number, set(map(type, real)))) else ()):
+    for k, item in enumerate(() if are_numbers(real) else real):
         if id(item) in met and any(True for _ in mutables(item)):
             for memory in storages(traced.shelf):
                 tape.repeats[id(memory), (), None] = memory, causes
@@ -85,15 +87,13 @@ def take_over_array(array: NDArray[Any], new: Kind, externals: Externals, causes
         tape.refuse("stores a traced value into an array that jit cannot follow.", causes)
     if tape.is_outside(base):
         if base.dtype == object:
-            tape.refuse("stores into an array of Values from outside the function.", FROM_DATA)
+            tape.refuse(OUTER_VALUES, FROM_DATA)
         tape.keep_as_state(Memory(base))
 
     def fix() -> None:
         first = np.asarray(ordered)
         if first.dtype == object:
-            first = np.where(
-                np.frompyfunc(lambda x: x is None, 1, 1)(first).astype(bool), 0.0, first
-            )
+            first = np.frompyfunc(lambda x: 0.0 if x is None else x, 1, 1)(first, out=first.copy())
             if set(map(type, first.flat)) <= {int, float}:  # as in np.zeros(n, object)
                 first = first.astype(float)
         source = as_view(first, externals)
@@ -101,10 +101,9 @@ def take_over_array(array: NDArray[Any], new: Kind, externals: Externals, causes
         storage.adapts = base.dtype == object or base.dtype == F64
         kind = storage.wider(new) if storage.adapts else storage.kind
         if storage.kind.known:  # one number fills it
-            view = View(Storage.new(first.shape, kind, first.flat[0]), first.shape)
+            view = View.new(first.shape, kind, first.flat[0])
         else:
-            view = View(Storage.new(first.shape, kind), first.shape)
-            whole.assign(view, source)
+            view = whole.duplicate(source, kind)
         view.storage.identity, view.storage.adapts = base, storage.adapts
         tape.promoted[id(base)] = view, base
         if base.dtype.kind == "f":  # code that jit cannot rewrite must not read the old numbers

@@ -12,15 +12,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.compiler.capture.stand_ins.memory import (
-    COPY,
-    Flat,
-    Shape,
-    Storage,
-    View,
-    alike,
-    nest,
-)
+from engine.compiler.capture.stand_ins.memory import COPY, Flat, Shape, Storage, View, alike, nest
 from engine.compiler.capture.stand_ins.scalars import (
     Traced,
     atom_of,
@@ -28,10 +20,11 @@ from engine.compiler.capture.stand_ins.scalars import (
     causes_of,
     kind_of,
     operate,
+    require,
 )
 from engine.compiler.capture.tape.kinds import DATA, Kind, promoted
 from engine.compiler.capture.tape.tape import current
-from engine.compiler.ir.form import BOOL, F64, INT, Index
+from engine.compiler.ir.form import F64, INT, Index
 from engine.op import Op
 from engine.tracing import TraceError
 
@@ -41,15 +34,9 @@ _UNEQUAL = (
 )
 
 
-def element_kind(view: View) -> Kind:
-    """Return the kind of an array's elements, which are never Python's own numbers."""
-    kind = view.storage.kind
-    return Kind(kind.dtype, kind.weak and kind.is_value, kind.levels)
-
-
 def element(view: View, index: Sequence[Index]) -> Traced:
     x = view.load(index)
-    x.kind = element_kind(view)
+    x.kind = view.kind
     return x
 
 
@@ -67,7 +54,7 @@ def common_shape(*shapes: Shape) -> Shape:
             elif not _is_one(n) and not alike((n,), (common[axis],)):
                 causes, known = causes_of(n, common[axis]), common[axis]
                 if DATA in causes or (causes and causes <= current().causes()):
-                    current().check(atom_of(n == known, BOOL), TraceError, _UNEQUAL)
+                    require(n == known, TraceError, _UNEQUAL)
                     common[axis] = min(
                         known, n, key=lambda k: (type(k) is Traced, atom_of(k, INT).high)
                     )
@@ -117,7 +104,7 @@ def generate(shape: Shape, compute: Callable[[list[Index]], Any]) -> View:
         x = compute(index)
         kind = kind_of(x)
         with tape.builder.into([]) as start:
-            out = Storage.new(shape, kind._replace(weak=kind.weak and kind.is_value))
+            out = Storage.new(shape, kind.element._replace(known=kind.known))
         out.store(index, x)
     tape.builder.block += start + block
     return View(out, shape)
@@ -150,14 +137,9 @@ def laid_out(new: View, sources: Sequence[View]) -> View:
 def copied(view: View, kind: Kind | None = None) -> View:
     """Return a copy. That of something which cannot change is put off until it is stored into."""
     tape, storage = current(), view.storage
-    kind = kind or element_kind(view)
-    is_plain = isinstance(view.memory, Storage) and kind.dtype == storage.kind.dtype
-    if (
-        storage.frozen
-        and is_plain
-        and not tape.lessons.copies
-        and kind.levels == storage.kind.levels
-    ):
+    kind = kind or view.kind
+    is_alike = (kind.dtype, kind.levels) == (storage.kind.dtype, storage.kind.levels)
+    if storage.frozen and is_alike and view.memory is storage and not tape.lessons.copies:
         twin = Storage(storage.buffer, kind, storage.causes, COPY)
         twin.span, twin.region = storage.span, storage.region
         followers = [[step == 0 for step in column] for column in zip(*view.steps, strict=True)]
@@ -166,6 +148,13 @@ def copied(view: View, kind: Kind | None = None) -> View:
     source = regular(view)
     out = generate(view.shape, lambda index: cast(source.load(index), kind))
     out.storage.kind = kind._replace(known=storage.kind.known and kind.dtype == F64)
+    return out
+
+
+def duplicate(view: View, kind: Kind | None = None) -> View:
+    """Return a copy that has a buffer to itself."""
+    out = View.new(view.shape, kind or view.kind)
+    assign(out, view)
     return out
 
 
@@ -183,7 +172,7 @@ def assign(target: View, source: View, combine: Op | None = None) -> None:
 def trimmed(view: View, rank: int) -> View:
     """Drop leading axes of one, as NumPy's assignment does."""
     while len(view.shape) > rank and _is_one(view.shape[0]):
-        view = View(view.memory, view.shape[1:], view.origin, view.steps[1:], view.causes)
+        view = view.part([Index()], view.causes)
     return view
 
 
@@ -193,7 +182,7 @@ def _total_kind(kind: Kind) -> Kind:
 
 def reduce(op: Op, view: View, axes: Sequence[int]) -> View:
     """Combine along some axes, which are dropped."""
-    view, kind = regular(view), element_kind(view)
+    view, kind = regular(view), view.kind
     kept = [axis for axis in range(len(view.shape)) if axis not in axes]
     shape, wide = tuple(view.shape[axis] for axis in kept), _total_kind(kind)
     start: float = 0
@@ -202,13 +191,11 @@ def reduce(op: Op, view: View, axes: Sequence[int]) -> View:
         start = low if op is ops.MAXIMUM else high
         for axis in axes:
             problem = "zero-size array to a reduction which has no identity"
-            filled = view.shape[axis] > 0
-            if filled is not True:
-                current().check(atom_of(filled, BOOL), ValueError, problem)
-    out = Storage.new(shape, wide, start)
+            require(view.shape[axis] > 0, ValueError, problem)
+    out = View.new(shape, wide, start)
     with nest(view.shape) as index:
         out.store([index[axis] for axis in kept], view.load(index), op)
-    return View(out, shape) if op is ops.ADD or wide == kind else copied(View(out, shape), kind)
+    return out if op is ops.ADD or wide == kind else copied(out, kind)
 
 
 def contract(x: View, y: View, labels: Sequence[Sequence[int]]) -> View:
@@ -218,20 +205,16 @@ def contract(x: View, y: View, labels: Sequence[Sequence[int]]) -> View:
     for view, names in zip(views, labels, strict=False):
         for name, n in zip(names, view.shape, strict=True):
             lengths[name] = common_shape((lengths.get(name, 1),), (n,))[0]
-    kind = promoted([element_kind(view) for view in views])
+    kind = promoted([view.kind for view in views])
     shape, wide = tuple(lengths[name] for name in labels[2]), _total_kind(kind)
-    out = Storage.new(shape, wide, 0)
+    out = View.new(shape, wide, 0)
     with nest(tuple(lengths.values())) as index:
-        at = dict(zip(lengths, index, strict=True))
-        factors = [
-            view.load(
-                [Index() if _is_one(n) else at[a] for a, n in zip(names, view.shape, strict=True)]
-            )
-            for view, names in zip(views, labels, strict=False)
-        ]
-        product = operate(ops.MUL, *(cast(factor, wide) for factor in factors))
-        out.store([at[name] for name in labels[2]], product, ops.ADD)
-    return View(out, shape) if wide == kind else copied(View(out, shape), kind)
+        at, factors = dict(zip(lengths, index, strict=True)), []
+        for view, names in zip(views, labels, strict=False):
+            own = [Index() if _is_one(n) else at[a] for a, n in zip(names, view.shape, strict=True)]
+            factors.append(cast(view.load(own), wide))
+        out.store([at[name] for name in labels[2]], operate(ops.MUL, *factors), ops.ADD)
+    return out if wide == kind else copied(out, kind)
 
 
 def _strides_in_numpy(view: View) -> list[int]:
@@ -272,24 +255,22 @@ def can_view(view: View, shape: Sequence[Any]) -> bool:
 def reshaped(view: View, shape: Shape) -> View:
     """Return the same elements in C order, with another shape."""
     long = [(n, s) for n, s in zip(view.shape, view.steps, strict=True) if not _is_one(n)]
-    if alike([n for n, _ in long], [n for n in shape if not _is_one(n)]):  # type: ignore[arg-type]
+    if alike([n for n, _ in long], [n for n in shape if not _is_one(n)]):
         steps = iter([s for _, s in long])
         own = [[0] * len(view.origin) if _is_one(n) else next(steps) for n in shape]
         return View(view.memory, shape, view.origin, own, view.causes)
     old, new = [int(n) for n in view.shape], [int(n) for n in shape]
-    if np.prod(old) != np.prod(new):
-        raise ValueError(
-            f"cannot reshape array of size {np.prod(old, dtype=int)} into shape {shape}"
-        )
+    if math.prod(old) != math.prod(new):
+        raise ValueError(f"cannot reshape array of size {math.prod(old)} into shape {shape}")
     if 0 in new:
-        return View(Storage.new(shape, view.storage.kind), shape)
+        return View.new(shape, view.storage.kind)
     is_whole = isinstance(view.memory, Flat) and view.steps == _strides(old)
     memory, origin = (view.memory, view.origin) if is_whole else (Flat(view), [Index()])
     return View(memory, shape, origin, _strides(new), view.causes)
 
 
 def _strides(shape: Sequence[int]) -> list[list[int]]:
-    return [[int(np.prod(shape[axis + 1 :]))] for axis in range(len(shape))]
+    return [[math.prod(shape[axis + 1 :])] for axis in range(len(shape))]
 
 
 def diagonal(view: View, axes: Sequence[int]) -> View:

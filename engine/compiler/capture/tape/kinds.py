@@ -57,6 +57,16 @@ class Kind(NamedTuple):
         return self._replace(dtype=dtype).or_else([kind.real for kind in self.others])
 
     @property
+    def python(self) -> Kind:
+        """The kind of what `item` makes of these."""
+        return Kind({"b": BOOL, "f": F64}.get(self.dtype.kind, INT), weak=True)
+
+    @property
+    def element(self) -> Kind:
+        """The kind of these in an array, which never holds Python's own numbers."""
+        return Kind(self.dtype, self.weak and self.is_value, self.levels)
+
+    @property
     def ways(self) -> list[Kind]:
         """List the types that the plain run may have here."""
         return [Kind(self.dtype, self.weak), *self.others]

@@ -8,6 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from threading import get_ident
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -77,6 +78,9 @@ class Tape(tracing.Recorder):
     """The state of one run of a function. `Tracer` adds what needs the stand-ins."""
 
     externals: Any
+    draws: Any
+    primitives: Any
+    List: Any  # the class TracedList
 
     def __init__(self, lessons: Lessons, is_outside: Callable[[Any], bool]) -> None:
         self.lessons, self.is_outside = lessons, is_outside
@@ -95,10 +99,8 @@ class Tape(tracing.Recorder):
         self.consulted: set[object] = set()  # attributes that were read before any assignment
         self.passed: dict[int, Any] = {}  # the containers, arrays and Values among the arguments
         self.homes: dict[Hashable, tuple[Buffer, Any, Place]] = {}  # cells, and what each holds
-        self.shares: list[tuple[list[Any], list[Any], Causes]] = []  # what was put into lists
-        self.repeats: dict[
-            tuple[Any, ...], tuple[Any, Causes]
-        ] = {}  # lists that hold one item twice
+        self.shares: list[tuple[list[Any], Causes]] = []  # what was put into lists
+        self.repeats: dict[tuple[Any, ...], tuple[Any, Causes]] = {}  # lists with an item twice
         self.handlers: list[tuple[Callable[[], Any], str]] = []  # what each `try` catches
         self.formatted: list[tuple[Any, Callable[[Any], str]]] = []  # the numbers put into text
         self.sightings: Counter[int] = Counter()  # of each list from outside, other than to append
@@ -272,9 +274,6 @@ class Tape(tracing.Recorder):
         if not _is_debugger_looking():
             self.refused = error
 
-    def refuse_write(self) -> NoReturn:
-        self.refuse(tracing.WRITES, FROM_DATA)
-
     def used(self, thing: Any) -> None:
         if not self.aliases.use(thing):
             self.conflict(self.aliases.causes[id(thing)])
@@ -330,9 +329,8 @@ class Tape(tracing.Recorder):
 
     def catcher(self, kind: type[BaseException]) -> str | None:
         """Return the line of a `try` around this point that would catch such an error."""
-        return next(
-            (line for kinds, line in self.handlers[::-1] if issubclass(kind, kinds())), None
-        )
+        lines = (line for kinds, line in self.handlers[::-1] if issubclass(kind, kinds()))
+        return next(lines, None)
 
     def check(
         self,
@@ -352,7 +350,7 @@ class Tape(tracing.Recorder):
                 f"handler at {catcher}. Test for the case with `if` instead of `try`."
             )  # fmt: skip
         if isinstance(error, str):
-            error = _Message(kind, error, line)
+            error = partial(_error, kind, error, line)
         self.builder.add(Check(condition, error, tuple(shown), out))
 
 
@@ -365,16 +363,12 @@ def _is_debugger_looking() -> bool:
     return False
 
 
-class _Message:
-    def __init__(self, kind: type[BaseException], text: str, line: str) -> None:
-        self.kind, self.text, self.line = kind, text, line
-
-    def __call__(self, *shown: Any) -> BaseException:
-        if self.kind is TraceError:
-            return TraceError(f"{self.line} {self.text.format(*shown)}")
-        error = self.kind(self.text.format(*shown))
-        error.add_note(f"Raised by compiled code, at {self.line.rstrip(',')}")
-        return error
+def _error(kind: type[BaseException], text: str, line: str, *shown: Any) -> BaseException:
+    if kind is TraceError:
+        return TraceError(f"{line} {text.format(*shown)}")
+    error = kind(text.format(*shown))
+    error.add_note(f"Raised by compiled code, at {line.rstrip(',')}")
+    return error
 
 
 def active() -> Tape | None:
@@ -387,3 +381,8 @@ def current() -> Tape:
     if (tape := tracing.recorders.get(get_ident())) is None:
         raise tracing.refusal(ESCAPED)
     return cast(Tape, tape)
+
+
+def in_python(function: Callable[..., Any], *first: Any) -> Any:
+    """Return what calls a function of ours rewritten, so that its loops and branches compile."""
+    return lambda *args, **kwargs: current().call(function, *first, *args, **kwargs)
