@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any
 
@@ -14,7 +14,7 @@ from engine.compiler.capture.rewriting.source import adopt, portable
 from engine.compiler.capture.signature import Fixed
 from engine.compiler.runtime.dispatch import Dispatcher
 from engine.compiler.runtime.explain import explain
-from engine.compiler.runtime.traces import Traces
+from engine.compiler.runtime.traces import MOST_TRACES, Traces
 
 
 class Jit:
@@ -60,6 +60,14 @@ class Jit:
         With `form`, print every statement, as traced and as compiled.
         """
         return explain(self._general.traces, form)
+
+    def _compile_derivative(self, derivative: Callable[..., Any], kind: Hashable) -> Jit:
+        """Make `grad(jit(f))` mean `jit(grad(f))`. Written in a loop, it still compiles once."""
+        traces, key = self._general.traces, (kind, self._general.owner)
+        if (found := traces.derivatives.get(key)) is None:
+            found = Jit(derivative)
+            traces.derivatives = dict([*traces.derivatives.items(), (key, found)][-MOST_TRACES:])
+        return found
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:

@@ -101,6 +101,8 @@ def _derivative(
         x = tuple(args[k] for k in places) if several else args[places[0]]
         return finish(_Run(call, x, has_aux, stack and Structure(x, "expected").is_array))
 
+    if also_compile := getattr(type(f), "_compile_derivative", None):  # `f` is from `jit`
+        derivative = also_compile(f, derivative, (finish.__code__, wanted, several, has_aux))
     return derivative
 
 

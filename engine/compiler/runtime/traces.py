@@ -124,6 +124,7 @@ class Traces:
         self.name = name
         self.count = 0  # of all that were made
         self.kept: list[Traced] = []  # the oldest first
+        self.derivatives: dict[Hashable, Any] = {}  # of the function, each compiled as a whole
         self._by_key: dict[Key, tuple[Traced, ...]] = {}  # the last used first
         self._changes, self._warned = 0, False
 

@@ -22,6 +22,11 @@ def close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=1e-11, atol=1e-13)
 
 
+def called(f):
+    """Hide that `f` is compiled, so that a derivative goes through its node in the graph."""
+    return lambda *args: f(*args)
+
+
 def rosenbrock(x):
     return sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
@@ -32,15 +37,45 @@ def test_derivatives_compose_with_jit_in_either_order(derivative):
     close(jit(derivative(rosenbrock))(POINT), expected)
     close(derivative(jit(rosenbrock))(POINT), expected)
     close(jit(derivative(jit(rosenbrock)))(POINT), expected)
+    close(derivative(called(jit(rosenbrock)))(POINT), expected)
+
+
+def test_a_derivative_of_a_compiled_function_is_compiled_once():
+    fast = jit(lambda x, y: np.sum(x**2) * y)
+    for y in range(1, 4):
+        close(grad(fast)(POINT, 1.0 * y), 2 * y * POINT)
+        close(grad(fast, 1)(POINT, 1.0 * y), grad(fast.__wrapped__, 1)(POINT, 1.0 * y))
+        close(grad(fast, [0])(POINT, 1.0 * y)[0], 2 * y * POINT)
+        close(hessian(fast)(POINT, 1.0 * y), 2 * y * np.eye(4))
+        assert value_and_grad(fast, 1)(POINT, 1.0 * y)[0] == pytest.approx(POINT @ POINT * y)
+    assert grad(fast).trace_count == hessian(fast).trace_count == 1
+    close(grad(fast).map(np.eye(4), np.ones(4)), 2 * np.eye(4))
+
+
+def test_each_object_has_its_own_derivative_of_a_compiled_method():
+    class Spring:
+        def __init__(self, k):
+            self.k = k
+
+        @jit
+        def energy(self, x):
+            return self.k * x * x / 2
+
+    soft, stiff = Spring(1.0), Spring(5.0)
+    assert [grad(spring.energy)(2.0) for spring in (soft, stiff) * 2] == [2, 10, 2, 10]
+    assert grad(soft.energy).trace_count == 1
+    soft.k = 3.0
+    assert grad(soft.energy)(2.0) == 6
 
 
 @pytest.mark.parametrize("order", ["gjg", "jgjg", "ggj", "gjgjgj", "jggg", "gjgg"])
-def test_jit_may_stand_anywhere_among_nested_derivatives(order):
+@pytest.mark.parametrize("compiled", [jit, lambda f: called(jit(f))])
+def test_jit_may_stand_anywhere_among_nested_derivatives(order, compiled):
     def f(x):
         return x**5
 
     for letter in reversed(order):
-        f = {"g": grad, "j": jit}[letter](f)
+        f = {"g": grad, "j": compiled}[letter](f)
     close(f(2), {2: 160.0, 3: 240.0}[order.count("g")])
 
 
@@ -61,7 +96,7 @@ def test_a_jacobian_runs_through_several_compiled_outputs_and_through_map():
     def f(x):
         return [x[0] * x[1], engine.sqrt(x[2]), 7.0]
 
-    assert jacobian(jit(f))([2, 3, 0])[0].tolist() == [3, 2, 0]
+    assert jacobian(called(jit(f)))([2, 3, 0])[0].tolist() == [3, 2, 0]
     line = jit(lambda t, p: p[0] * t + p[1] ** 2)
     close(jacobian(lambda p: line.map(T, p=p))([1, 3]), np.stack([T, 6 + 0 * T], 1))
     close(hessian(lambda p: line.mean(T, p=p))([1, 3]), np.array([[0.0, 0], [0, 2]]))
@@ -87,7 +122,7 @@ def test_a_result_compiled_earlier_has_a_second_derivative_at_the_weights_that_i
 
 
 def test_a_function_that_runs_only_compiled_has_derivatives_of_any_order():
-    f = jit(lambda x: math.exp(2 * x[0]) * x[1])
+    f = called(jit(lambda x: math.exp(2 * x[0]) * x[1]))
     close(hessian(f)([0.0, 3.0]), np.array([[12.0, 2], [2, 0]]))
     close(jacobian(hessian(f))([0.0, 3.0])[0], np.array([[24.0, 4], [4, 0]]))
     x = engine.values([0.0, 3.0])
@@ -99,6 +134,8 @@ def test_a_slope_by_the_input_of_a_compiled_model_trains_its_weights():
     w = Value(2)
     (grad(jit(lambda t: w * t * t))(1.0) ** 2 + w).backward()
     assert w.grad == 17
+    (grad(called(jit(lambda t: w * t * t)))(1.0) ** 2 + w).backward()
+    assert w.grad == 34
 
 
 MODELS = {
