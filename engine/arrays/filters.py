@@ -1,14 +1,16 @@
 """SciPy's convolutions, recursive filters and distances, in terms of NumPy's functions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from engine.arrays.basis import array, cast, compiled, real_type, windows
+from engine.arrays.basis import array, cast, compiled, demand, real_type, windows, zeros
 from engine.arrays.table import unsupported
 
 _BORDERS = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
+_NO_DISTANCES = "a matrix of distances must be symmetric, with zeros on its diagonal"
 
 
 def convolve(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
@@ -17,12 +19,18 @@ def convolve(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> 
         raise ValueError(f"cannot convolve {x.shape} with {kernel.shape}: {mode!r}, {boundary!r}")
     if mode == "valid" and x.size < kernel.size:
         x, kernel = kernel, x
+    if x.ndim == 1 and len(x) >= len(kernel):
+        return np.convolve(x, kernel, mode)  # type: ignore[call-overload]
     widths = [
         {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
         for n in kernel.shape
     ]
     padded = np.pad(x, widths, _BORDERS[boundary])  # type: ignore[call-overload]
     return np.tensordot(windows(padded, kernel.shape, range(x.ndim)), np.flip(kernel), x.ndim)
+
+
+def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Any:
+    return convolve(cast(in1, real_type(in1)), cast(in2, real_type(in2)), mode)
 
 
 def correlate(in1: Any, in2: Any, mode: str = "full") -> Any:
@@ -70,3 +78,19 @@ def pdist(X: Any, metric: Any = "euclidean") -> Any:
         raise ValueError(f"pdist takes a matrix, not an array of shape {x.shape}")
     first, second = np.triu_indices(len(x), 1)
     return _lengths(x[first] - x[second], metric)
+
+
+def squareform(X: Any, *, checks: bool = True) -> Any:
+    """SciPy's own copies objects without counting the references, and so ends the process."""
+    x = array(X)
+    n = len(x) if x.ndim == 2 else math.isqrt(2 * x.size) + 1
+    if x.shape not in ((n, n), (n * (n - 1) // 2,)):
+        raise ValueError(f"squareform takes a distance for each pair, not shape {x.shape}")
+    first, second = np.triu_indices(n, 1)
+    if x.ndim == 1:
+        square = zeros((n, n), x)
+        square[first, second] = square[second, first] = x
+        return square
+    if checks:
+        demand(np.all(x == x.T) & np.all(np.diag(x) == 0), _NO_DISTANCES)
+    return x[first, second]

@@ -61,11 +61,11 @@ def svdvals(x: Any) -> Any:
 @implements("linalg.cond")
 def cond(x: Any) -> Any:
     s = svdvals(x)
-    return s[..., 0] / s[..., -1]
+    return np.where(s[..., -1] == 0, np.inf, s[..., 0] / s[..., -1])
 
 
 @implements("linalg.qr")
-def qr(a: Any) -> Any:
+def qr(a: Any, mode: str = "reduced") -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
         q, r = outputs
         middle = r @ seeds[1].mT - seeds[0].mT @ q
@@ -75,6 +75,8 @@ def qr(a: Any) -> Any:
 
     x = _matrices(a)
     *stack, m, n = x.shape
+    if mode != "reduced":
+        raise unsupported(f"np.linalg.qr with mode={mode!r}")
     if m < n:
         raise unsupported("np.linalg.qr of a matrix with more columns than rows")
     return QRResult(*lapack("qr", np.linalg.qr, [x], [x.shape, (*stack, n, n)], rule))
@@ -97,19 +99,25 @@ def pinv(a: Any, rcond: Any = None) -> Any:
 
 @implements("linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    x, y = cast(_matrices(a), real_type(a, b)), array(b)
+    x, y = cast(_matrices(a), np.result_type(real_type(a), real_type(b))), array(b)
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y):
         raise np.linalg.LinAlgError(f"cannot fit a matrix of shape {x.shape} to shape {y.shape}")
     (m, n), tiny = x.shape, float(np.finfo(float).eps)
     rcond = tiny * max(m, n) if rcond is None else tiny if rcond < 0 else rcond
-    found, s = pinv(x, rcond) @ y, svdvals(x)
-    rank = np.sum(numbers(s) > rcond * numbers(s)[0], dtype=np.int32)
+    inverse, factors = pinv(x, rcond), svd(x, full_matrices=False)
+    u, s, vh = map(numbers, factors)
+    rank = np.sum(counts := s > rcond * s[0], dtype=np.int32)
+    # A product with the inverse loses as many digits as the condition number has, so it only
+    # corrects a start that is right already. At full rank the answer does not depend on that start.
+    rough, start = inverse @ y, (vh.T / np.where(counts, s, np.inf)) @ (u.T @ numbers(y))
+    start = start + np.where(rank < n, rough - numbers(rough), 0)
+    found = start + inverse @ (y - x @ start)
     squares = np.atleast_1d(np.sum((x @ found - y) ** 2, 0))
     return (
         found,
         squares[np.broadcast_to(rank == n, squares.shape)] if m > n else squares[:0],
         rank,
-        s,
+        factors.S,
     )
 
 
@@ -118,5 +126,5 @@ def polyfit(x: Any, y: Any, deg: int, *, w: Any = None) -> Any:
     powers, y = np.vander(cast(x, float), deg + 1), array(y)
     if w is not None:
         powers, y = powers * array(w)[:, None], (y.T * array(w)).T
-    scales = np.linalg.norm(numbers(powers), axis=0)
+    scales = np.linalg.norm(powers, axis=0)
     return (lstsq(powers / scales, y)[0].T / scales).T

@@ -63,13 +63,15 @@ SCIPY: dict[str, dict[str, Callable[..., Any]]] = {
     },
     "scipy.signal": {
         "convolve": lambda in1, in2, mode="full", method=None: filters.convolve(in1, in2, mode),
-        "fftconvolve": lambda in1, in2, mode="full": filters.convolve(in1, in2, mode),
+        "fftconvolve": filters.fftconvolve,
         "convolve2d": filters.convolve,
         "correlate": filters.correlate,
         "correlate2d": filters.correlate2d,
         "lfilter": filters.lfilter,
     },
-    "scipy.spatial.distance": {"cdist": filters.cdist, "pdist": filters.pdist},
+    "scipy.spatial.distance": {
+        name: getattr(filters, name) for name in ("cdist", "pdist", "squareform")
+    },
 }
 _WITHOUT_EFFECT = ("check_finite", "overwrite_a", "overwrite_b")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, cast, compiled, real_type, scalar, windows, zeros
+from engine.arrays.basis import array, cast, compiled, numbers, real_type, scalar, windows, zeros
 from engine.arrays.reductions import running, widened
 from engine.arrays.sorting import searchsorted
 from engine.arrays.table import axes_of, implements
@@ -143,7 +143,22 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     widths = {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}
     if mode not in widths or long.ndim != 1 or short.ndim != 1 or n == 0:
         raise ValueError(f"convolve takes two flat, filled arrays, and a mode of {list(widths)}")
-    return windows(np.pad(long, widths[mode]), [n], [0]) @ short[::-1]
+    rows, weights = windows(np.pad(long, widths[mode]), [n], [0]), short[::-1]
+    if mode == "valid" or short.dtype.kind in "biu":
+        return rows @ weights
+    tame = np.where(np.isfinite(weights), weights, np.copysign(1, numbers(weights)))
+    return _with_wild_terms(rows @ tame, long, weights, widths[mode][0])
+
+
+@compiled
+def _with_wild_terms(y: Any, x: Any, weights: Any, margin: int) -> Any:
+    """Add the terms of each weight that is inf or NaN, which must not meet the margin's zeros."""
+    for k in range(len(weights)):
+        if not np.isfinite(weights[k]):
+            for i in range(len(x)):
+                if 0 <= i + margin - k < len(y):
+                    y[i + margin - k] += weights[k] * x[i]
+    return y
 
 
 @implements("correlate")

@@ -44,6 +44,8 @@ _OPAQUE = (
     "calls {}, which needs the plain numbers of traced values. Call it outside the compiled "
     "function and pass in what it gives, or do its work in plain Python or NumPy."
 )
+# Their C code trusts `astype`, and would read the addresses of stand-ins as integers.
+_READS_RAW_MEMORY = "scipy.ndimage.distance_transform"
 _DISPATCHER = type(np.sum)
 # NumPy's functions and methods that store into their first argument.
 _STORES = {"at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
@@ -125,6 +127,8 @@ def _call(tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwa
         return _OF_COLUMNS[function.__name__](tape.array(owner.to_numpy()))
     if package_of(function) == "engine":
         return function(*args, **kwargs)
+    if is_traced and _name(function).startswith(_READS_RAW_MEMORY):
+        tape.refuse(_OPAQUE.format(_name(function)), FROM_DATA)
     result = call_watched(tape, function, args, kwargs)
     if _reads_a_setting(function, args, kwargs, result):
         watched(function)(*args, **kwargs)

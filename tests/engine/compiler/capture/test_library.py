@@ -9,7 +9,8 @@ import statistics
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, ndimage
+from scipy import integrate, ndimage, signal
+from scipy.spatial.distance import squareform
 
 from engine import TraceError, grad, jit
 
@@ -176,6 +177,25 @@ def test_a_librarys_complaint_about_objects_becomes_a_refusal():
         TraceError, match=r"test_library.py:\d+ calls scipy.ndimage.gaussian_filter"
     ):
         jit(lambda x: ndimage.gaussian_filter(x, 1.5))(np.ones(4))
+
+
+@pytest.mark.parametrize("kind", ["edt", "cdt"])
+def test_a_distance_transform_is_refused_before_it_reads_stand_ins_as_bytes(kind):
+    transform = getattr(ndimage, f"distance_transform_{kind}")
+    with pytest.raises(TraceError, match=f"distance_transform_{kind}, which needs the plain"):
+        jit(lambda x: transform(x > 0))(np.eye(4))
+
+
+def test_a_convolution_by_fft_does_not_wrap_round():
+    image = np.full((4, 4), 200, np.uint8)
+    assert jit(lambda x: signal.fftconvolve(x, x, "valid"))(image).tolist() == [[640_000.0]]
+
+
+def test_squareform_checks_its_matrix_at_each_call():
+    f = jit(lambda x: squareform(x))
+    assert f(np.array([[0.0, 2], [2, 0]])).tolist() == [2]
+    with pytest.raises(ValueError, match="symmetric"):
+        f(np.array([[0.0, 2], [3, 0]]))
 
 
 def test_a_polynomial_object_is_evaluated_on_whole_arrays():
