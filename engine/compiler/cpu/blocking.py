@@ -98,6 +98,14 @@ class Plan:
     def is_vector(self, operand: int) -> bool:
         return self.lanes > 1 and self.dimensions[-1].steps[operand] != 0
 
+    def overlaps(self, k: int) -> bool:
+        """Say whether a step along a dimension comes to results that partly overlap the last.
+
+        Such a load waits until the store has reached the cache, so other work must come between.
+        """
+        x, last = self.dimensions[k], self.dimensions[-1]
+        return self.is_vector(OUT) and x.lanes == 1 and 0 < abs(x.steps[OUT]) < last.most
+
 
 Block = dict[int, int]  # by the position of a dimension, how many of its steps are taken at once
 
@@ -152,7 +160,7 @@ def _sides(p: Plan, operand: int, other: int) -> Iterator[Block]:
     """Yield the ways to take several numbers of one factor that meet the same one of the other."""
     yield {}
     own = [k for k, x in enumerate(p.dimensions) if x.steps[OUT] and x.steps[operand]]
-    own = [k for k in own if not p.dimensions[k].steps[other]]
+    own = [k for k in own if not p.dimensions[k].steps[other] and not p.overlaps(k)]
     for k in own:
         x = p.dimensions[k]
         most = (

@@ -79,7 +79,7 @@ class _Kernel:
         # The larger factor is gone through once, in order.
         large = max((LEFT, RIGHT), key=lambda k: prod(x.most for x in dimensions if x.steps[k]))
         outer = [k for k, x in enumerate(dimensions) if x.steps[OUT]]
-        outer.sort(key=lambda k: -abs(dimensions[k].steps[large]))
+        outer.sort(key=lambda k: -max(abs(dimensions[k].steps[large]), 2 * self.plan.overlaps(k)))
         steps: dict[int, list[_Step]] = {}
         with ExitStack() as loops:
             for k in outer:
