@@ -107,6 +107,7 @@ EARLY_END = 4096  # passes. A longer loop that may stop early gets a tape that g
 SPARSEST_TAPE = 2**20  # places that may be set aside for passes which such a loop might not make
 MANY_DIRECTIONS = 12  # of a Jacobian, from which they repay running the function once by itself
 SHORT_LOOP = 6  # passes, which are spelled out. A longer loop is better off in vector lanes.
+LONG_SUM = 1000  # terms, which would leave the first cache between the passes of a short loop
 TINY_ARRAY = 36  # numbers, which are worth keeping in registers
 LONGEST_UNROLLED = 1500  # statements, to which a nest may grow
 TINY_BRANCH = 16  # statements, which cost less than a wrong guess of the processor's

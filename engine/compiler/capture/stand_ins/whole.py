@@ -12,7 +12,17 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.compiler.capture.stand_ins.memory import COPY, Flat, Shape, Storage, View, alike, nest
+from engine.compiler import tuning
+from engine.compiler.capture.stand_ins.memory import (
+    COPY,
+    Flat,
+    Shape,
+    Storage,
+    View,
+    alike,
+    most,
+    nest,
+)
 from engine.compiler.capture.stand_ins.scalars import (
     Traced,
     atom_of,
@@ -208,6 +218,8 @@ def contract(x: View, y: View, labels: Sequence[Sequence[int]]) -> View:
     kind = promoted([view.kind for view in views])
     shape, wide = tuple(lengths[name] for name in labels[2]), _total_kind(kind)
     out = View.new(shape, wide, 0)
+    if all(most(n) <= tuning.SHORT_LOOP for n in shape):  # one pass over long data makes all sums
+        lengths = dict(sorted(lengths.items(), key=lambda x: most(x[1]) < tuning.LONG_SUM))
     with nest(tuple(lengths.values())) as index:
         at, factors = dict(zip(lengths, index, strict=True)), []
         for view, names in zip(views, labels, strict=False):
