@@ -84,9 +84,8 @@ class _Unroller(Rewriter):
         if loop.count.high > 3 and moving and not any(_is_tiny(it.buffer) for it in moving):
             return False  # nothing would move to registers
         stores_tiny = any(isinstance(it, Store) and _is_tiny(it.buffer) for it in moving)
-        is_product = (
-            len(moving) == 2 and len(body) <= 6 and not all(_is_tiny(it.buffer) for it in moving)
-        )
+        is_large = not all(_is_tiny(it.buffer) for it in moving)
+        is_product = len(moving) == 2 < len(body) <= 6 and is_large
         return len(body) * loop.count.high <= tuning.LONGEST_UNROLLED and (
             stores_tiny or not is_product
         )
