@@ -70,13 +70,14 @@ class _Loop:
         self.site = self.site, sequence.site, tracing.users_line()
         while self.site not in tape.lessons.concrete and self.stopped() is not True:
             is_known = type(total) is not Traced
+            least = total if is_known else total.atom.low  # passes that every call makes
             if is_known and done >= total:
                 return None
             if reason := tape.lessons.concrete.get((self.site, done)):
                 self.reason = reason
             else:
                 try:
-                    return self._keep(sequence, total, done, may_peel=is_known and done < peels)
+                    return self._keep(sequence, total, done, may_peel=done < min(peels, least))
                 except Peel:
                     self.one_pass(partial(sequence.item, done))
                     done += 1

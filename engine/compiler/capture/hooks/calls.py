@@ -128,8 +128,12 @@ def _index(items: list[Any], x: Any, *ends: Any) -> Any:
     return current().call(list_methods.index, items, x) if is_traced else items.index(x, *ends)
 
 
+def _extend(items: list[Any], more: Any) -> None:
+    operators.binary("iadd", items, more)
+
+
 _LIST_METHODS: dict[str, Function] = {
-    "extend": lambda items, more: operators.binary("iadd", items, more) and None,
+    "extend": _extend,
     "sort": _sort,
     "count": _count,
     "index": _index,

@@ -26,6 +26,7 @@ from engine.compiler.capture.hooks import prelude
 from engine.compiler.capture.hooks.access import fresh, item
 from engine.compiler.capture.hooks.substitutes import DECLINED, Function, instead_of
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray
+from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
 from engine.compiler.capture.stand_ins.memory import alike
 from engine.compiler.capture.stand_ins.scalars import Traced, as_python, operate, require
@@ -40,7 +41,7 @@ def listed(items: Any = ()) -> Any:
         return items.copy()
     if kind is Clause:
         return tape.call(prelude.listed, items)
-    if kind in (Cursor, TracedArray, TracedRange, Selection):
+    if kind in (Cursor, TracedArray, TracedRange, Selection, Label):
         sequence = sequence_of(items)
         assert sequence is not None
         return collect(sequence)

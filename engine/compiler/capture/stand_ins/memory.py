@@ -215,9 +215,10 @@ class View:
         rank = len(at)
         return View(self.memory, self.shape[rank:], self.locate(at), self.steps[rank:], causes)
 
-    def first(self, rows: Extent, causes: Causes) -> View:
+    def first(self, rows: Extent, causes: Causes, start: Index | None = None) -> View:
         """Return so many rows."""
-        return View(self.memory, (rows, *self.shape[1:]), self.origin, self.steps, causes)
+        origin = self.locate([start]) if start else self.origin
+        return View(self.memory, (rows, *self.shape[1:]), origin, self.steps, causes)
 
     @property
     def causes(self) -> Causes:

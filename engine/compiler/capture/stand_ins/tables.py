@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import Enum
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from types import MethodType, NoneType
 from typing import Any
 
 import numpy as np
 
 from engine.arrays.leaves import Leaves
+from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.externals import Externals, base_of
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.memory import View
+from engine.compiler.capture.stand_ins.memory import View, index_of
 from engine.compiler.capture.stand_ins.patterns import MOST_OPTIONS, SHORT, Misfit, Pattern, parts
 from engine.compiler.capture.stand_ins.scalars import Operators, Traced, are_numbers, is_number
 from engine.compiler.capture.stand_ins.shelves import (
@@ -28,7 +29,7 @@ from engine.compiler.capture.stand_ins.shelves import (
     Shelf,
     mutables,
 )
-from engine.compiler.capture.stand_ins.stacking import read_only, stacked
+from engine.compiler.capture.stand_ins.stacking import as_view, read_only, stacked
 from engine.compiler.capture.stand_ins.takeover import take_over_list
 from engine.compiler.capture.tape.kinds import DATA, Causes
 from engine.compiler.capture.tape.places import is_same
@@ -76,7 +77,7 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
         return OptionalShelf(None, present, filled)
     if all(isinstance(x, np.ndarray) for x in items):
         if len(shapes := {tuple(map(int, x.shape)) for x in items}) > 1:
-            raise Misfit("arrays of different shapes")
+            return _Ragged(items, shape, externals)
         view = read_only(stacked(items, shape, externals))
         sources = [source for x in items for source in mutables(x)]
         return NumberShelf(_linked(view, sources), shapes.pop())
@@ -133,6 +134,34 @@ def _like(pattern: Any, view: View, length: int) -> Shelf:
     if not hasattr(pattern, "kind"):
         raise Misfit("lists of containers")
     return RowShelf(NumberShelf(view, pattern.shape), length)
+
+
+class _Ragged(Shelf):
+    """Arrays of plain numbers that differ in length alone. They lie end to end."""
+
+    def __init__(self, items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> None:
+        kinds = {(type(x), x.dtype, x.ndim, tuple(map(int, x.shape[1:]))) for x in items}
+        if len(kinds) > 1 or items[0].dtype.kind not in "biuf":
+            raise Misfit("arrays of different shapes")
+        lengths = list(map(len, items))
+        self.starts = _shelve([0, *accumulate(lengths[:-1])], shape, externals)
+        self.lengths = _shelve(lengths, shape, externals)
+        # With the longest once more, the greatest start and length together are within bounds.
+        view = as_view(np.concatenate([*items, max(items, key=len)]), externals)
+        self.view = _linked(read_only(view), [source for x in items for source in mutables(x)])
+
+    def get(self, at: At, causes: Causes) -> Any:
+        start, length = self.starts.get(at, causes), self.lengths.get(at, causes)
+        return TracedArray(self.view.first(length, causes | self.view.causes, index_of(start)))
+
+    def put(self, at: At, x: Any) -> None:
+        raise Misfit("arrays of different shapes")
+
+    def pattern(self) -> Pattern:
+        raise Misfit("arrays of different shapes")
+
+    def views(self) -> list[View]:
+        return [self.view]
 
 
 class _Objects(Shelf):

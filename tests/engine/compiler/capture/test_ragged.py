@@ -1,0 +1,104 @@
+"""Loops over lists and arrays of different lengths stay loops."""
+
+import numpy as np
+import pytest
+
+from engine import TraceError, jit, value_and_grad
+
+RNG = np.random.default_rng(0)
+POINTS, DIRECTION = RNG.normal(size=(2, 30, 3))
+NEIGHBOURS = [RNG.integers(0, 30, RNG.integers(1, 9)).tolist() for _ in POINTS]
+INDICES = [np.array(row[1:], int) for row in NEIGHBOURS]  # of which some are empty
+SERIES = [RNG.normal(size=(len(row) + 1, 3)) for row in NEIGHBOURS]
+WORDS = ["".join("abcde"[k % 5] for k in row) for row in NEIGHBOURS]
+CODES = {letter: k for k, letter in enumerate("abcde", 1)}
+
+
+def neighbours(p):
+    return sum(p[i] @ sum(p[j] for j in row) ** 2 for i, row in enumerate(NEIGHBOURS))
+
+
+def prefixes(p):
+    return sum(np.sum(sum(p[j] for j in range(i)) ** 2) for i in range(1, len(p)))
+
+
+def gathered(p):
+    return sum(np.sum(p[row].sum(0) ** 2) for row in INDICES)
+
+
+def autoregression(p):
+    return sum(np.mean((s[1:] - s[:-1] @ p[:3]) ** 2) + s[-1] @ p[3] for s in SERIES)
+
+
+def recurrent(p):
+    total = 0
+    for s, row in zip(SERIES, NEIGHBOURS, strict=True):
+        h = np.zeros(3)
+        for x in s:
+            h = np.tanh(p[:3] @ h + x)
+        total += h @ p[row[0]]
+    return total
+
+
+def bigrams(p):
+    total = 0
+    for word in WORDS:
+        codes = [0] + [CODES[letter] for letter in list(word)] + [0]
+        total += sum(p[a] @ p[b] for a, b in zip(codes, codes[1:], strict=False))  # noqa: RUF007
+    return total
+
+
+def check(f):
+    fast = jit(value_and_grad(f))
+    y, slopes = fast(POINTS)
+    rise = f(POINTS + 1e-6 * DIRECTION) - f(POINTS - 1e-6 * DIRECTION)
+    assert y == pytest.approx(f(POINTS), rel=1e-12)
+    assert np.sum(slopes * DIRECTION) == pytest.approx(rise / 2e-6, rel=1e-6)
+    return fast
+
+
+@pytest.mark.parametrize("f", [neighbours, prefixes, gathered, autoregression, recurrent, bigrams])
+def test_it_stays_a_loop(f):
+    assert "unrolled" not in check(f).explain()
+
+
+def test_a_sum_of_no_arrays_is_still_a_number():
+    check(lambda p: sum(np.sum(sum(p[j] for j in row) + 1) for row in INDICES))
+
+
+def test_arrays_that_are_passed_or_changed_are_read_anew():
+    series = [s.copy() for s in SERIES]
+
+    def f(given):
+        return sum(a[-1, 0] * b.sum() for a, b in zip(given, series, strict=True))
+
+    fast = jit(f)
+    for _ in range(2):
+        assert fast(SERIES) == pytest.approx(f(SERIES))
+        series[7] *= 3
+
+
+def test_a_store_into_one_of_them_is_kept():
+    def f(x):
+        series = [s * x for s in SERIES]
+        for s in series:
+            s[0] += 1
+        for k in range(len(series)):
+            series[0][0] += series[k][-1] + series[0][0].sum() / 9
+        return sum(s.sum() for s in series)
+
+    assert jit(f)(2.0) == pytest.approx(f(2.0))
+
+
+def test_the_data_may_pick_one_but_not_read_past_it():
+    fast = jit(lambda x: SERIES[int(x[0])][int(x[1])].sum())
+    for k in (0, 5, 29):
+        assert fast(np.array([k, -1.0])) == pytest.approx(SERIES[k][-1].sum())
+        with pytest.raises(IndexError):
+            fast(np.array([k, len(SERIES[k])], float))
+    with pytest.raises(TraceError, match="different shapes"):
+        jit(lambda x: [np.ones((2, 2)), np.ones((2, 3))][int(x)].sum())(1.0)
+
+
+def test_extend_returns_nothing():
+    assert jit(lambda x: ([].extend([]), [x].extend([x])))(1.0) == (None, None)
