@@ -109,7 +109,13 @@ def _reciprocal(x: Any) -> Any:
 def _fmod(x: Any, y: Any) -> Any:
     if any(array(z).dtype.kind not in "iu" for z in (x, y)):
         return ops.FMOD(x, y)
-    return ops.SIGN(x) * ops.MOD(ops.ABS(x), ops.ABS(y))
+    rest = np.remainder(x, y)
+    return np.where((rest != 0) & (np.less(x, 0) != np.less(y, 0)), rest - y, rest)
+
+
+def _square(x: Any) -> Any:
+    x = scalar(cast(x, np.int8)) if getattr(x, "dtype", None) == np.bool_ else x
+    return ops.MUL(x, x)
 
 
 def _fabs(x: Any) -> Any:
@@ -146,7 +152,7 @@ UFUNCS.update(
     fabs=_fabs,
     power=power,
     float_power=lambda x, y: power(scalar(cast(x, float)), y),
-    square=lambda x: ops.MUL(x, x),
+    square=_square,
     reciprocal=_reciprocal,
     fmax=partial(_ignoring_nan, ops.MAXIMUM),
     fmin=partial(_ignoring_nan, ops.MINIMUM),
@@ -220,7 +226,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 @implements("clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
-    raised = array(a).copy() if low is None else ops.MAXIMUM(a, low)
+    raised = array(a).copy() if low is None else np.maximum(array(a), low)
     return raised if high is None else ops.MINIMUM(raised, high)
 
 

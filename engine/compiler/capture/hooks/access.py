@@ -278,7 +278,8 @@ def _glued(tape: Tape, glue: Any, parts: tuple[Any, ...]) -> Any:
     """Return `np.r_[parts]` or `np.c_[parts]`, to which Python's numbers add no width."""
     arrays = [np.atleast_1d(tape.array(x)) for x in parts]
     whole = np.concatenate(arrays) if glue is np.r_ else np.column_stack(arrays)
-    kinds = [x if type(x) in (int, float) else y.dtype for x, y in zip(parts, arrays, strict=True)]
+    pairs = zip(parts, arrays, strict=True)
+    kinds = [x.__class__() if x.__class__ in (int, float) else y.dtype for x, y in pairs]
     return whole.astype(np.result_type(*kinds), copy=False)
 
 

@@ -164,7 +164,8 @@ def operate(op: Op, *inputs: Any) -> Any:
         op = _DIVISIONS.get(op, op)
         if op in (ops.POW, ops.POWER) and kind_of(inputs[1]).dtype.kind != "f":
             return _whole_power(inputs[0], inputs[1], kind)
-        if op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT):
+        is_mask = kind.dtype == BOOL and not kind.weak
+        if op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT) or (op is ops.ABS and is_mask):
             return inputs[0]
         if op is ops.SIGN:
             return operate(ops.MINIMUM, operate(ops.MAXIMUM, inputs[0], -1), 1)

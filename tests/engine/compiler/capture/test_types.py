@@ -137,3 +137,19 @@ def test_floats_is_a_copy_and_data_is_not():
 def test_complex_numbers_are_refused(f):
     with pytest.raises(TraceError, match="complex numbers"):
         jit(f)(1.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: x[1:][np.abs(np.diff(x > 0))].sum(),
+        lambda x, n: np.square(x > 0) + np.square(x > 1),
+        lambda x, n: x[np.clip(7, 0, n)],
+        lambda x, n: x[np.fmod(x.astype(int), 3)],
+        lambda x, n: np.fmod(x.astype(np.int8), -n),
+        lambda x, n: np.r_[x.astype(np.float32), n / 2],
+    ],
+)
+def test_masks_and_integers_keep_their_types_beside_plain_numbers(f):
+    x = np.array([1.0, -2, -7, 4, 5])
+    np.testing.assert_array_equal(jit(f)(x, 3), f(x, 3), strict=True)
