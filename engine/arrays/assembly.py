@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.array import as_array, holds_values, is_stand_in
-from engine.arrays.basis import add_at, array, broadcast, cast, compiled, numbers, zeros
+from engine.arrays.basis import add_at, array, broadcast, cast, compiled, numbers, untraced, zeros
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -229,8 +229,20 @@ def _gathered(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
     return x.ravel()[getattr(np, name)(np.arange(x.size).reshape(x.shape), *args, **kwargs)]
 
 
-implements("delete")(partial(_gathered, "delete"))
 implements("resize")(partial(_gathered, "resize"))
+
+
+@implements("delete")
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    if not is_stand_in(obj):
+        return _gathered("delete", arr, obj, axis)
+    x, axis = (array(arr).ravel(), 0) if axis is None else (array(arr), axis)
+    places, gone = array(np.arange(x.shape[axis])), array(obj)
+    if gone.dtype == bool:
+        return np.compress(~gone, x, axis)
+    if gone.ndim:
+        return _gathered("delete", x, untraced(gone), axis)
+    return np.take(x, places[:-1] + (places[:-1] >= places[obj]), axis)
 
 
 @implements("insert")
@@ -238,7 +250,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x = array(arr)
     new = cast(values, None if holds_values(values) else x.dtype)
     old, added = np.arange(x.size).reshape(x.shape), np.arange(new.size).reshape(new.shape)
-    return concatenate([x, new], None)[np.insert(old, obj, added + x.size, axis)]
+    return concatenate([x, new], None)[np.insert(old, untraced(obj), added + x.size, axis)]
 
 
 @compiled

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from engine import ops
-from engine.arrays.array import Array, as_array, floats, holds_values, refuse_masked
+from engine.arrays.array import Array, as_array, floats, holds_values, is_stand_in, refuse_masked
 from engine.arrays.routines import routine
+from engine.arrays.table import whole_numbers
 from engine.op import BUILT_IN, NUMBERS, Op, Operand
 from engine.tracing import recorder
 from engine.value import constant, result
@@ -230,3 +231,10 @@ def demand(holds: Any, problem: str, kind: type[Exception] = ValueError) -> None
     """Raise an error unless a condition holds. If it is traced, each call checks it."""
     if not holds:
         raise kind(problem)
+
+
+def untraced(x: Any) -> Any:
+    """Return integers that set a shape. NumPy would only hand a traced one back to us."""
+    if not (is_stand_in(x) and hasattr(x, "shape")):
+        return x
+    return np.array(whole_numbers(x), int).reshape(x.shape)

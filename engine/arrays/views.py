@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays.basis import array, broadcast, demand, numbers, windows
+from engine.arrays.basis import array, broadcast, demand, numbers, untraced, windows
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -63,7 +63,7 @@ def _at_least(name: str, *arrays: Any) -> Any:
 def _splitting(name: str, usual: int, ary: Any, indices_or_sections: Any, axis: Any = None) -> Any:
     x = array(ary)
     axis = min(usual, x.ndim - 1) if axis is None else axes_of(axis, x.ndim)[0]
-    parts = getattr(np, name)(np.arange(x.shape[axis]), indices_or_sections)
+    parts = getattr(np, name)(np.arange(x.shape[axis]), untraced(indices_or_sections))
     cuts = [slice(int(part[0]), int(part[-1]) + 1) if part.size else slice(0) for part in parts]
     return [x[(*[slice(None)] * axis, cut)] for cut in cuts]
 

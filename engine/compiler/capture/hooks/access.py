@@ -168,6 +168,8 @@ def attribute(owner: Any, name: str) -> Any:
         if all(type(x) in (str, np.str_) for x in owner.options):
             method = getattr(str, name)
             return lambda *args: owner.mapped(lambda option: method(option, *args))
+        if type(owner.options[0]) is dict and name in ("keys", "values", "items"):
+            return lambda: owner.mapped(lambda option: list(getattr(option, name)()))
         return switch(owner, lambda option: attribute(option, name))
     if kind not in SIMPLE and kind is not Pick and (tape := active()):
         tape.consult(Attribute(owner, name))

@@ -56,6 +56,7 @@ _OF_COLUMNS: dict[str, Callable[[Any], Any]] = {  # pandas' own would ask for pl
     "var": partial(np.nanvar, ddof=1),
     "std": partial(np.nanstd, ddof=1),
 }
+_SKIPPING_NAN: dict[Any, Any] = {np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd}  # there
 
 
 def deep(tape: Tape, x: Any, depth: int = 3) -> Any:
@@ -110,6 +111,8 @@ def call_foreign(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _call(tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwargs: Any) -> Any:
+    if any(function is f for f in _SKIPPING_NAN) and len(args) == 1 and _is_computed_column(*args):
+        return _SKIPPING_NAN[function](tape.array(args[0].to_numpy()), **kwargs)
     if _is_numpys(function, owner):
         result = _call_numpy(tape, function, owner, is_traced, args, kwargs)
         is_python = type(result) is Traced and result.__class__ in (bool, int, float)
@@ -122,8 +125,7 @@ def _call(tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwa
         is_traced or holds_stand_ins([getattr(owner, name, ()) for name in ("args", "kwds")])
     ):
         return ours(*args, **kwargs)
-    is_column = hasattr(type(owner), "iloc") and owner.ndim == 1 and not (args or kwargs)
-    if is_column and function.__name__ in _OF_COLUMNS and holds_stand_ins(owner.to_numpy()):
+    if not (args or kwargs) and _is_computed_column(owner) and function.__name__ in _OF_COLUMNS:
         return _OF_COLUMNS[function.__name__](tape.array(owner.to_numpy()))
     if package_of(function) == "engine":
         return function(*args, **kwargs)
@@ -135,6 +137,10 @@ def _call(tape: Tape, function: Any, owner: Any, is_traced: bool, args: Any, kwa
     if _name(function).endswith("DataFrame.itertuples"):
         return Cursor(sequence_of(fresh(list(result))))  # type: ignore[arg-type]
     return result
+
+
+def _is_computed_column(x: Any) -> bool:
+    return hasattr(type(x), "iloc") and x.ndim == 1 and holds_stand_ins(x.to_numpy())
 
 
 def _is_about_stand_ins(tape: Tape, function: Any, is_traced: bool, error: Exception) -> bool:

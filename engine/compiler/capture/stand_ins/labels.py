@@ -1,4 +1,4 @@
-"""Label: the stand-in for one of several strings, members of an Enum, functions or models."""
+"""Label: the stand-in for one of several things that are never copied, as strings or models."""
 
 from __future__ import annotations
 

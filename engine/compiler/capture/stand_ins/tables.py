@@ -84,11 +84,15 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
     if all(isinstance(x, list) for x in items) or (kinds == {tuple} and len(first) >= SHORT):
         return _rows(items, shape, externals)
     opened = [parts(x) for x in items]
+    forms = {found and (found[0], len(found[1])) for found in opened}
+    is_uneven = kinds <= {set, frozenset} or (kinds in ({tuple}, {dict}) and len(forms) > 1)
+    if is_uneven and all(map(tape.is_outside, items)):  # as a graph's lists of neighbours may be
+        return LabelShelf(items, _shelve(range(len(items)), shape, externals))
     if None in opened or len(kinds) > 1:
         raise Misfit(f"{first!r:.40} or {items[-1]!r:.40}")
     if not isinstance(first, (tuple, dict)):
         return _Objects(items, shape, externals)
-    if len({(container, len(row)) for container, row in filter(None, opened)}) > 1:
+    if len(forms) > 1:
         raise Misfit(f"{type(first).__name__}s of different sizes")
     columns = zip(*(row for _, row in filter(None, opened)), strict=True)
     assert opened[0] is not None

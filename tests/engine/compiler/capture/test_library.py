@@ -210,7 +210,8 @@ def test_a_computed_pandas_column_has_a_mean_and_a_spread():
 
     def f(p):
         gaps = (column - p) ** 2
-        return gaps.mean() + gaps.std() + gaps.var()
+        by_numpy = np.mean(gaps) * np.std(gaps) + np.var(gaps, ddof=2)
+        return gaps.mean() + gaps.std() + gaps.var() + by_numpy
 
     assert jit(f)(2.0) == pytest.approx(f(2.0), 1e-12)
     assert jit(grad(f))(2.0) == pytest.approx((f(2.00001) - f(1.99999)) / 2e-5, 1e-7)

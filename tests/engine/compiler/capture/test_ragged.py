@@ -9,6 +9,8 @@ RNG = np.random.default_rng(0)
 POINTS, DIRECTION = RNG.normal(size=(2, 30, 3))
 NEIGHBOURS = [RNG.integers(0, 30, RNG.integers(1, 9)).tolist() for _ in POINTS]
 INDICES = [np.array(row[1:], int) for row in NEIGHBOURS]  # of which some are empty
+SETS, TUPLES = [set(row[1:]) for row in NEIGHBOURS], [tuple(row[:7]) for row in NEIGHBOURS]
+DICTS = [{j: 1 / (k + 1) for k, j in enumerate(row)} for row in NEIGHBOURS]
 SERIES = [RNG.normal(size=(len(row) + 1, 3)) for row in NEIGHBOURS]
 WORDS = ["".join("abcde"[k % 5] for k in row) for row in NEIGHBOURS]
 CODES = {letter: k for k, letter in enumerate("abcde", 1)}
@@ -48,6 +50,16 @@ def bigrams(p):
     return total
 
 
+def graphs(p):
+    pairs = sum(p[i] @ p[j] * len(row) for i, row in enumerate(SETS) for j in row)
+    pairs += sum(p[row[0], 1] * p[j, 0] for row in TUPLES if isinstance(row, tuple) for j in row)
+    return pairs + sum(w * p[i, 0] * p[j, 2] for i, row in enumerate(DICTS) for j, w in row.items())
+
+
+def left_out(p):
+    return sum(np.sum(np.delete(p, i - 9, axis=0) ** 2 * p[1:] * p[i]) for i in range(len(p)))
+
+
 def check(f):
     fast = jit(value_and_grad(f))
     y, slopes = fast(POINTS)
@@ -57,7 +69,9 @@ def check(f):
     return fast
 
 
-@pytest.mark.parametrize("f", [neighbours, prefixes, gathered, autoregression, recurrent, bigrams])
+@pytest.mark.parametrize(
+    "f", [neighbours, prefixes, gathered, autoregression, recurrent, bigrams, graphs, left_out]
+)
 def test_it_stays_a_loop(f):
     assert "unrolled" not in check(f).explain()
 
@@ -102,3 +116,35 @@ def test_the_data_may_pick_one_but_not_read_past_it():
 
 def test_extend_returns_nothing():
     assert jit(lambda x: ([].extend([]), [x].extend([x])))(1.0) == (None, None)
+
+
+def test_captured_sets_and_dicts_are_read_anew():
+    sets, dicts = [set(row) for row in SETS], [dict(row) for row in DICTS]
+
+    def f(x):
+        return sum(x * sum(s) * sum(dicts[k].values()) for k, s in enumerate(sets))
+
+    fast = jit(f)
+    for k in range(3):
+        assert fast(2.0) == pytest.approx(f(2.0))
+        sets[k].add(99)
+        dicts[-k][99] = 5.0
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda p, i: np.delete(p, np.argmax(p[:, i % 3]), 0),
+        lambda p, i: np.delete(p[:, 0], p[:, i % 3] > 0),
+        lambda p, i: np.delete(p, np.arange(2) + i),
+        lambda p, i: np.insert(p, i, 1.0, 0),
+        lambda p, i: np.array_split(p, i + 1)[0],
+    ],
+)
+def test_a_traced_integer_may_say_where_to_cut(part):
+    check(lambda p: sum(np.sum(np.cumsum(part(p, i)) ** 2) for i in range(9)))
+
+
+def test_deleting_past_the_end_raises():
+    with pytest.raises(IndexError):
+        jit(lambda p, k: np.delete(p, int(k), 0))(POINTS, 30.0)
