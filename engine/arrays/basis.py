@@ -235,6 +235,6 @@ def demand(holds: Any, problem: str, kind: type[Exception] = ValueError) -> None
 
 def untraced(x: Any) -> Any:
     """Return integers that set a shape. NumPy would only hand a traced one back to us."""
-    if not (is_stand_in(x) and hasattr(x, "shape")):
+    if not is_stand_in(x):
         return x
-    return np.array(whole_numbers(x), int).reshape(x.shape)
+    return list(whole_numbers(x)) if array(x).ndim else operator.index(x)
