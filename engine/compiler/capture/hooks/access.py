@@ -37,6 +37,7 @@ from engine.compiler.capture.stand_ins.scalars import (
     is_number,
     kind_of,
 )
+from engine.compiler.capture.stand_ins.stacking import seen
 from engine.compiler.capture.stand_ins.tables import Pick
 from engine.compiler.capture.stand_ins.takeover import lend, take_over_array, take_over_list
 from engine.compiler.capture.tape.kinds import DATA, FROM_DATA, NO_CAUSES
@@ -88,8 +89,7 @@ def holds_stand_ins(x: Any, depth: int = 4) -> bool:
     items = list(x.values()) if isinstance(x, dict) else x
     if set(map(type, items)) <= {float, int, bool, str}:
         return False
-    tape = current()
-    return any(holds_stand_ins(tape.see(item), depth - 1) for item in items)
+    return any(holds_stand_ins(seen(item), depth - 1) for item in items)
 
 
 def peek(x: Any) -> Any:
@@ -107,9 +107,7 @@ def peek(x: Any) -> Any:
         tape.refuse(SPENT, tape.spent[id(x)][1])
     if type(x) is Unusable:
         tape.refuse(x.problem, x.causes)
-    if tape.aliases.links:
-        tape.used(base_of(x) if issubclass(kind, np.ndarray) else x)
-    return tape.see(x)
+    return seen(x)
 
 
 def see(x: Any) -> Any:

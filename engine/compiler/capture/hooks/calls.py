@@ -28,6 +28,7 @@ from engine.compiler.capture.rewriting.functions import is_rewritten, rewritten
 from engine.compiler.capture.stand_ins import list_methods
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.scalars import Traced, require
+from engine.compiler.capture.stand_ins.stacking import seen
 from engine.compiler.capture.tape.kinds import PYTHON
 from engine.compiler.capture.tape.tape import Tape, active, current
 from engine.tracing import TraceError
@@ -141,7 +142,7 @@ _LIST_METHODS: dict[str, Function] = {
 
 
 def _substituted(tape: Tape, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    out = SUBSTITUTES[function](*args, **kwargs)
+    out = SUBSTITUTES[function](*map(seen, args), **kwargs)  # nothing has read a `*rows` yet
     return call_foreign(tape, function, *args, **kwargs) if out is DECLINED else out
 
 

@@ -113,7 +113,8 @@ def compare(name: str, x: Any, y: Any) -> Any:
         found = _contains(y, x)
         return found if name == "in" else negation(found)
     is_pair = isinstance(x, (list, tuple)) and isinstance(y, type(x) if type(x) is tuple else list)
-    if is_pair and (tape := active()) and holds_stand_ins((x, y)):
+    # The search also refuses what has been changed under another name, even in a dict.
+    if (is_pair or type(x) is dict) and (tape := active()) and holds_stand_ins((x, y)) and is_pair:
         return tape.call(prelude.compare, partial(compare, name), x, y)
     return binary(name, x, y)
 

@@ -16,7 +16,7 @@ from engine.arrays.leaves import Leaves
 from engine.arrays.storage import Parameter, Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
-from engine.compiler.capture.stand_ins.externals import Externals
+from engine.compiler.capture.stand_ins.externals import Externals, base_of
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
 from engine.compiler.capture.stand_ins.scalars import COMPLEX, Traced, causes_of, is_number, kind_of
 from engine.compiler.capture.tape.kinds import joined
@@ -30,6 +30,14 @@ _SHARED = (
     "stores into an array that it picked from a list by a traced index. "
     "Keep those arrays as the rows of one, and index that."
 )
+
+
+def seen(x: Any) -> Any:
+    """Return what stands for `x`, unless `x` may have been changed under another name."""
+    tape = current()
+    if tape.aliases.links:
+        tape.used(base_of(x) if issubclass(type(x), np.ndarray) else x)
+    return tape.see(x)
 
 
 def as_view(x: Any, externals: Externals) -> View:
@@ -59,9 +67,9 @@ def as_view(x: Any, externals: Externals) -> View:
 
 def stacked(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> View:
     """Return `items`, in C order, as an array with `shape` ahead of their own."""
-    tape, kinds = current(), set(map(type, items))
+    kinds = set(map(type, items))
     while items and not all(map(is_number, kinds)):
-        items = [tape.see(x) for x in items]
+        items = list(map(seen, items))
         if not all(issubclass(type(x), _NESTS) for x in items):
             return _arrays(items, shape, externals)
         if len(lengths := set(map(len, items))) > 1:

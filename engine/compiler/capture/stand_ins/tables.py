@@ -29,7 +29,7 @@ from engine.compiler.capture.stand_ins.shelves import (
     Shelf,
     mutables,
 )
-from engine.compiler.capture.stand_ins.stacking import as_view, read_only, stacked
+from engine.compiler.capture.stand_ins.stacking import as_view, read_only, seen, stacked
 from engine.compiler.capture.stand_ins.takeover import take_over_list
 from engine.compiler.capture.tape.kinds import DATA, Causes
 from engine.compiler.capture.tape.places import is_same
@@ -58,7 +58,7 @@ def _is_huge(x: Any) -> bool:
 def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> Shelf:
     tape, first, kinds = current(), items[0], set(map(type, items))
     if not all(map(is_number, kinds)):
-        items = [tape.see(x) for x in items]
+        items = list(map(seen, items))
         first, kinds = items[0], set(map(type, items))
     if is_same(first, items[-1]) and all(is_same(first, x) for x in items):
         return Shelf(first)
