@@ -114,6 +114,7 @@ _HERE = Path(__file__).parent
 _STANDARD = Path(linecache.__file__).parent  # sysconfig may name it through a link
 _BUILT_IN = (f"{_HERE}{os.sep}", f"{_STANDARD}{os.sep}", "<frozen")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_LISTED = " docs/arrays.md lists the functions that work."
 
 
 class TraceError(TypeError):
@@ -166,12 +167,14 @@ def library_call(frame: FrameType | None = None) -> str:
         if module.startswith(("numpy.", "scipy.")) and not re.search(r"<|\b_[a-z]", function):
             name = f"{module.partition('._')[0]}.{function}"
         frame = frame.f_back
-    return name and f" This happened in {name}. docs/arrays.md lists the functions that work."
+    return name and f" This happened in {name}.{_LISTED}"
 
 
 def refusal(problem: str, frame: FrameType | None = None) -> TraceError:
     """Make the error for something that the user's current line does, or did in `frame`."""
-    error = TraceError(f"{users_line(frame)} {problem}{library_call(frame)}")
+    inside = library_call(frame)
+    problem = problem.removesuffix(_LISTED) if inside else problem
+    error = TraceError(f"{users_line(frame)} {problem}{inside}")
     if is_tracing():
         recorders[get_ident()].remember(error)
     return error

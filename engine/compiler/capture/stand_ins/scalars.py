@@ -50,9 +50,10 @@ _WHOLE_OF_WHOLE = {*_WHOLE, *_DIVISIONS, ops.POW, ops.POWER}
 _FEW_PASSES = 1000
 BRANCHES = (
     "branches on a traced value where jit cannot rewrite the code: in a library, a generator that "
-    "`next` advances, a dict or set comprehension's `if`, or a function whose source is not to be "
-    "had. Write plain `for` and `if` statements, in a file or a notebook's cell; or write "
-    "where(x > 0, a, b) instead of `a if x > 0 else b`, and maximum(a, b) instead of max."
+    "`next` advances, a dict or set comprehension's `if`, a `match` that binds names, or a "
+    "function whose source is not to be had. Write plain `for` and `if` statements, in a file or a "
+    "notebook's cell; or write where(x > 0, a, b) instead of `a if x > 0 else b`, and "
+    "maximum(a, b) instead of max."
 )
 FLOAT = (
     "needs the plain number of a traced value, in a library or in a function whose source is not "

@@ -215,3 +215,9 @@ def test_a_computed_pandas_column_has_a_mean_and_a_spread():
 
     assert jit(f)(2.0) == pytest.approx(f(2.0), 1e-12)
     assert jit(grad(f))(2.0) == pytest.approx((f(2.00001) - f(1.99999)) / 2e-5, 1e-7)
+
+
+def test_a_refusal_from_inside_a_library_gives_its_advice_once():
+    with pytest.raises(TraceError, match="poly1d") as caught:
+        jit(lambda p: np.poly1d(p)(1.0))(np.ones(3))
+    assert str(caught.value).count("docs/arrays.md") == 1
