@@ -144,8 +144,9 @@ class _Ragged(Shelf):
     """Arrays of plain numbers that differ in length alone. They lie end to end."""
 
     def __init__(self, items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> None:
-        kinds = {(type(x), x.dtype, x.ndim, tuple(map(int, x.shape[1:]))) for x in items}
-        if len(kinds) > 1 or items[0].dtype.kind not in "biuf":
+        kinds = {(x.dtype, x.ndim, tuple(map(int, x.shape[1:]))) for x in items}
+        are_plain = set(map(type, items)) <= {np.ndarray, TracedArray}
+        if len(kinds) > 1 or not are_plain or items[0].dtype.kind not in "biuf":
             raise Misfit("arrays of different shapes")
         lengths = list(map(len, items))
         self.starts = _shelve([0, *accumulate(lengths[:-1])], shape, externals)

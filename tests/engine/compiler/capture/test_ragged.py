@@ -114,6 +114,13 @@ def test_the_data_may_pick_one_but_not_read_past_it():
         jit(lambda x: [np.ones((2, 2)), np.ones((2, 3))][int(x)].sum())(1.0)
 
 
+def test_masks_are_not_dropped():
+    masked = [np.ma.masked_less(s, 0) for s in SERIES]
+    assert jit(lambda x: sum(x * s.sum() for s in masked[1:]))(1.0) == pytest.approx(
+        sum(s[s >= 0].sum() for s in SERIES[1:])
+    )
+
+
 def test_extend_returns_nothing():
     assert jit(lambda x: ([].extend([]), [x].extend([x])))(1.0) == (None, None)
 
