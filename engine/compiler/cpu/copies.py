@@ -29,7 +29,7 @@ def _copy(axes: tuple[Dimension, ...], new: DType, old: DType, adds: bool, lanes
     lanes = lanes if across and down else 1
     if across and down and across is not down:
         lanes = min(lanes, max(1 << (min(across.most, down.most) - 1).bit_length(), 4))
-    new_type, old_type = type_of(new, lanes), stored(type_of(old, lanes))
+    new_type, old_type = stored(type_of(new, lanes)), stored(type_of(old, lanes))
     inner = [x for x in axes if lanes > 1 and (x is across or x is down)]
     outer = sorted((x for x in axes if all(x is not y for y in inner)), key=lambda x: -x.steps[OUT])
     left: dict[int, Register] = {}  # along each inner axis, how many passes remain
@@ -40,7 +40,7 @@ def _copy(axes: tuple[Dimension, ...], new: DType, old: DType, adds: bool, lanes
 
     def read(place: Register, mask: Register | None) -> Register:
         x = masks.load(place, old_type, mask)
-        return convert(x.differs(0) if old.kind == "b" else x, old, new)
+        return convert(x.differs(0) if old.kind == "b" else x, old, new).to(new_type)
 
     def write(place: Register, x: Register, mask: Register | None) -> None:
         masks.store(place, masks.load(place, new_type, mask) + x if adds else x, mask)

@@ -114,3 +114,15 @@ def test_a_copy_turns_and_converts(processor, seed):
     out = access_of(rng, positions, rng.choice([F32, F64]))
     copy = Copy(axes, out, (source,), adds=rng.random() < 0.3)
     compare(copy, counts, whole_numbers(copy, seed))
+
+
+@pytest.mark.parametrize("processor", ["host", "avx2"], indirect=True)
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_copy_turns_any_type(processor, dtype, seed):
+    rng = random.Random(seed)
+    axes, counts = axes_of(rng, [rng.choice(LENGTHS) for _ in range(2)])
+    positions = [Index.of(index) for index, _ in axes]
+    out, source = (access_of(rng, order, np.dtype(dtype)) for order in (positions, positions[::-1]))
+    copy = Copy(axes, out, (source,))
+    compare(copy, counts, whole_numbers(copy, seed))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from interpreter import run
 
-from engine import ops
+from engine import grad, jit, ops
 from engine.compiler import tuning
 from engine.compiler.cpu.regions import Fork, Lanes, Range, Turn
 from engine.compiler.cpu.schedule import schedule
@@ -121,3 +121,18 @@ def test_a_row_is_not_written_back_whole_where_other_threads_may_have_parts_of_i
         b.store(y, [row, column], b.let(ops.SIN, b.load(x, [row])), ops.ADD)
     statements = scheduled(b, x, y)
     assert in_lanes(statements) and not any(isinstance(s, Turn) for s in statements)
+
+
+def test_rows_of_bools_are_turned_as_bytes():
+    def peaks(x):
+        y = np.zeros((8, 4, 7))
+        for c in range(8):
+            for k in range(7):
+                for i in range(8):
+                    for j in range(4):
+                        y[i, j, k] = max(y[i, j, k], x[c, i, k] + j)
+        return y.sum()
+
+    x = np.random.default_rng(0).normal(size=(8, 8, 7))
+    expected = sum((x == x.max(0)) & (x + j > 0) for j in range(4))
+    np.testing.assert_array_equal(jit(grad(peaks))(x), expected)
