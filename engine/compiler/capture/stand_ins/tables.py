@@ -105,7 +105,8 @@ def _shelf_for(items: Sequence[Any], shape: tuple[int, ...], externals: External
 def _linked(view: View, sources: list[Any]) -> View:
     """Note that a table goes stale when one of the things that it was copied from changes."""
     tape = current()
-    tape.aliases.link([view.storage], filter(tape.is_local, sources), tape.causes())
+    changing = [x for x in sources if tape.is_local(x) or id(x) in tape.promoted]
+    tape.aliases.link([view.storage], changing, tape.causes())
     return view
 
 

@@ -104,6 +104,26 @@ def test_a_store_into_one_of_them_is_kept():
     assert jit(f)(2.0) == pytest.approx(f(2.0))
 
 
+@pytest.mark.parametrize("extra", [1, 3])
+def test_a_pass_sees_its_own_store_into_a_captured_array(extra):
+    def results(wrap):
+        whole = np.arange(40.0)
+        arrays = [np.ones(2 + k % extra) for k in range(20)]
+        views = [whole[k : k + 2 + k % extra] for k in range(20)]
+
+        def f(x):
+            total = 0.0
+            for array, view in zip(arrays, views, strict=True):
+                arrays[3][0] += x
+                whole[5] += x
+                total += array[0] + view.sum()
+            return total
+
+        return [*map(wrap(f), (1.5, 0.5))]
+
+    assert results(jit) == pytest.approx(results(lambda f: f))
+
+
 def test_the_data_may_pick_one_but_not_read_past_it():
     fast = jit(lambda x: SERIES[int(x[0])][int(x[1])].sum())
     for k in (0, 5, 29):
