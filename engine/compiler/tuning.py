@@ -94,9 +94,8 @@ OFTEN = 16  # uses of a factor that repay a copy whose rows do not crowd the cac
 SHORTEST_STRETCH = 100  # steps of a product's sum that hide loading and storing its results
 SCATTERING = 2.5  # cycles for each number that a lane stores alone
 GATHERING = 1.0  # cycles for each number that is fetched into a lane alone
-HINT = 512  # bytes that are prefetched together
-HINT_CYCLES = 100  # in which memory brings one core that much
-HINTS_AT_ONCE = 2  # More would be dropped.
+HINT = 512  # bytes to prefetch that share an address
+MOST_FETCHING = 128 * 2**10  # bytes of factors, up to which a product has time to prefetch
 MOST_HINTS = SECOND_CACHE // 2 // HINT  # or the next batch would push this one's work out
 SAME_SET = 1024  # bytes. Rows a multiple of this apart crowd into a few sets of the cache.
 

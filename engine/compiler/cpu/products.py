@@ -59,11 +59,6 @@ class _Kernel:
             return self.code.constant(I64, x.most)
         return self.code.parameters[3 + x.argument]
 
-    def fetch(self, steps: int) -> None:
-        if self.fetches:
-            size = prod([*self.left.values(), *self.right.values()])
-            hints.fetch(self.code.parameters[-1], steps * size / 2)
-
     def moved(self, pointers: Sequence[Register], x: Dimension, at: Register) -> list[Register]:
         return [
             pointer.at(self.type, at * step) if step else pointer
@@ -82,6 +77,7 @@ class _Kernel:
         outer.sort(key=lambda k: -max(abs(dimensions[k].steps[large]), 2 * self.plan.overlaps(k)))
         steps: dict[int, list[_Step]] = {}
         with ExitStack() as loops:
+            self.fetch = self.fetches and loops.enter_context(hints.fetching(code.parameters[-1]))
             for k in outer:
                 steps[k] = loops.enter_context(self._blocks(dimensions[k], shape.get(k, 1)))
                 pointers = self.moved(pointers, dimensions[k], steps[k][0].position)
@@ -170,13 +166,11 @@ class _Kernel:
             key=lambda x: -abs(x.steps[LEFT] if self.plan.is_vector(LEFT) else x.steps[RIGHT])
         )
         summed = None
-        if not self.nonzeros:
-            self.fetch(prod(x.length for x in depth))
         with ExitStack() as loops:
             for x in depth:
                 if self.nonzeros:
                     rows = [step.position for step in steps[self.nonzeros.row_axis]]
-                    at = loops.enter_context(self.nonzeros.steps(rows, self.fetch))
+                    at = loops.enter_context(self.nonzeros.steps(rows))
                 elif x.length == 1 and (x.argument is None or x.lanes > 1):
                     at = self.code.constant(I64, 0)
                 else:
@@ -184,6 +178,8 @@ class _Kernel:
                 pointers = self.moved(pointers, x, at)
                 if x.ragged:
                     summed = masks.below(self.count(x) - at, x.lanes)
+            if self.fetch:
+                self.fetch()
             yield pointers, summed
 
     def _store(

@@ -97,15 +97,14 @@ class Nonzeros:
             cells.at(I64, row).store(bits.value)
 
     @contextmanager
-    def steps(self, rows: Sequence[Register], fetch: Callable[[int], None]) -> Iterator[Register]:
-        """Loop over the steps at which any of these rows is not zero, and `fetch` meanwhile."""
+    def steps(self, rows: Sequence[Register]) -> Iterator[Register]:
+        """Loop over the steps at which any of these rows is not zero."""
         code = self.code
         with self._words() as (first, cells):
             for row in rows if self.streams else ():  # memory works while we multiply
                 at = (row + self.rows.most) * self.rows.steps[LEFT] + first
                 for line in range(0, WORD, 64 // self.type.size):
                     masks.prefetch(self.pointers[LEFT].at(self.type, at + line))
-            fetch(min(WORD // 2, self.depth.most))
             left = Variable(reduce(or_, [cells.at(I64, row).load(I64) for row in rows]))
             with code.repeat(lambda: left.value.differs(0)):
                 bits = left.value
