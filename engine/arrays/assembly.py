@@ -239,6 +239,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     x, axis = (array(arr).ravel(), 0) if axis is None else (array(arr), axis)
     places, gone = array(np.arange(x.shape[axis])), array(obj)
     if gone.dtype == bool:
+        if gone.shape != places.shape:
+            raise ValueError(f"delete needs a mask of shape {places.shape}, not {gone.shape}")
         return np.compress(~gone, x, axis)
     if gone.ndim:
         return _gathered("delete", x, untraced(gone), axis)

@@ -56,7 +56,8 @@ _OF_COLUMNS: dict[str, Callable[[Any], Any]] = {  # pandas' own would ask for pl
     "var": partial(np.nanvar, ddof=1),
     "std": partial(np.nanstd, ddof=1),
 }
-_SKIPPING_NAN: dict[Any, Any] = {np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd}  # there
+# Given a column, NumPy calls those methods, which skip NaN.
+_SKIPPING_NAN: dict[Any, Any] = {np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd}
 
 
 def deep(tape: Tape, x: Any, depth: int = 3) -> Any:

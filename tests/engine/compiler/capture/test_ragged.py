@@ -172,6 +172,8 @@ def test_a_traced_integer_may_say_where_to_cut(part):
     check(lambda p: sum(np.sum(np.cumsum(part(p, i)) ** 2) for i in range(9)))
 
 
-def test_deleting_past_the_end_raises():
+def test_deleting_what_does_not_fit_raises():
     with pytest.raises(IndexError):
         jit(lambda p, k: np.delete(p, int(k), 0))(POINTS, 30.0)
+    with pytest.raises(ValueError, match="mask of shape"):
+        jit(lambda p: np.delete(p[:, 0], p[:5, 1] > 0).sum())(POINTS)
