@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from engine import ops, tracing
 from engine.arrays.methods import Methods
 from engine.arrays.mirror import Mirror
+from engine.arrays.seal import Seal, unsealed
 from engine.arrays.storage import Parameter, Places, Store
 from engine.collector import collections_put_off
 from engine.habits import requires_grad
@@ -23,6 +24,11 @@ from engine.tracing import recorder
 from engine.value import Value, constant
 
 MANY = 10_000  # leaves, from which on the cycle collector slows down making them
+SEALED = 2048  # leaves, above which it is slow to look at each for a change
+
+
+def _is_plain(x: Any) -> bool:
+    return type(x) in (float, int) or (type(x) is np.ndarray and x.dtype.kind == "f")
 
 
 def _field(name: str, doc: str) -> Any:
@@ -42,14 +48,17 @@ def _field(name: str, doc: str) -> Any:
     def write(self: Array, numbers: ArrayLike) -> None:
         if recorder():
             raise tracing.refusal(tracing.WRITES)
-        if holds_values(numbers):
-            raise TypeError(f"{name} takes numbers, not Values. Use their .data")
-        refuse_masked(numbers)
-        numbers = np.broadcast_to(np.asarray(numbers, float), self.shape)
+        if not _is_plain(numbers):
+            if holds_values(numbers):
+                raise TypeError(f"{name} takes numbers, not Values. Use their .data")
+            refuse_masked(numbers)
+            numbers = np.asarray(numbers, float)
+        if getattr(numbers, "shape", ()) not in ((), self.shape):
+            numbers = np.broadcast_to(numbers, self.shape)
         if places := places_of(self):
             places.write(name, numbers)
         else:
-            for node, x in zip(self.flat, numbers.flat, strict=True):
+            for node, x in np.broadcast(np.asarray(self), numbers):
                 setattr(node, name, x)
 
     return property(read, write, doc=doc)
@@ -100,7 +109,21 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
             )
         if not isinstance(x, Operand):
             x = as_array(x).view(np.ndarray)
-        super().__setitem__(index, x if isinstance(x, Operand) or x.ndim else x[()])
+        unsealed(self)[index] = x if isinstance(x, Operand) or x.ndim else x[()]
+
+    @property
+    def flat(self) -> Any:
+        """An iterator over the elements, through which they can be replaced."""
+        unsealed(self)
+        return super().flat
+
+    @flat.setter
+    def flat(self, x: Any) -> None:
+        unsealed(self).flat[:] = x
+
+    def put(self, *args: Any, **kwargs: Any) -> None:
+        """Replace the elements at some positions in C order."""
+        unsealed(self).put(*args, **kwargs)
 
     def __repr__(self) -> str:
         numbers = np.array2string(_read(self, "_data"), separator=", ", prefix="Array(")
@@ -109,9 +132,14 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
     __str__ = __repr__
 
 
+def elements(array: NDArray[Any]) -> Any:
+    """Return `array.flat` for reading only, which leaves a seal whole."""
+    return np.asarray(array).flat
+
+
 def _read(nodes: NDArray[Any], slot: str) -> NDArray[np.float64]:
     try:
-        return np.fromiter(map(attrgetter(slot), nodes.flat), float).reshape(nodes.shape)
+        return np.fromiter(map(attrgetter(slot), elements(nodes)), float).reshape(nodes.shape)
     except AttributeError:  # NumPy has ways to slip a plain number in
         return _read(as_array(nodes.view(np.ndarray)), slot)
 
@@ -142,7 +170,7 @@ def holds_values(x: Any) -> bool:
         if isinstance(x, (np.ndarray, list)) and is_stand_in(x):
             return bool(recorder().array(x).dtype == object)  # type: ignore[union-attr]
         if isinstance(x, np.ndarray):
-            return x.dtype == object and any(isinstance(item, Value) for item in x.flat)
+            return x.dtype == object and any(isinstance(item, Value) for item in elements(x))
         return isinstance(x, Value)
 
     return anywhere(test, x)
@@ -171,12 +199,11 @@ def as_array(x: Any) -> Array:
 
 def places_of(array: NDArray[Any]) -> Places | None:
     """Return where the elements live, in C order, if all are leaves in Stores."""
-    objects = array.view(np.ndarray)
-    known = getattr(array, "_known", None)
-    if known and known.addresses == _addresses(objects):
-        return known.places  # type: ignore[no-any-return]
+    if known := _known(array):
+        return known.places
     if array.size and (found := _part_of(array)):
         return found
+    objects = array.view(np.ndarray)
     leaves = objects.ravel().tolist()
     places = Places(leaves) if set(map(type, leaves)) == {Parameter} else None
     if places and isinstance(array, Array):
@@ -184,8 +211,23 @@ def places_of(array: NDArray[Any]) -> Places | None:
     return places
 
 
-def _addresses(objects: NDArray[Any]) -> Any:
-    return objects.data if objects.flags.c_contiguous else objects.tobytes()
+def as_they_are(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the elements in an array that nobody changes: a copy, unless one is at hand."""
+    return known.leaves.reshape(array.shape) if (known := _known(array)) else np.array(array)
+
+
+def _known(array: NDArray[Any]) -> Known | None:
+    """Return what is known of an array, if it still holds."""
+    if not (known := getattr(array, "_known", None)):
+        return None
+    is_sealed = type(owner := array.base) is Seal and array.flags.c_contiguous and owner.holds()
+    return known if is_sealed or known.addresses == _addresses(array) else None
+
+
+def _addresses(array: NDArray[Any]) -> Any:
+    """Return the bytes in C order. A few are sooner copied than viewed."""
+    is_viewed = array.size > 256 and array.flags.c_contiguous
+    return np.asarray(array).data if is_viewed else array.tobytes()
 
 
 def _part_of(view: NDArray[Any]) -> Places | None:
@@ -197,7 +239,7 @@ def _part_of(view: NDArray[Any]) -> Places | None:
     start = view.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
     now, then, index = (
         np.ndarray(view.shape, np.intp, memory, start, view.strides)
-        for memory in (_addresses(whole.view(np.ndarray)), known.addresses, known.places.index)
+        for memory in (_addresses(whole), known.addresses, known.places.index)
     )
     is_same = (now == then).all()
     return Places.known([(known.places.stores[0], view.size)], index.ravel()) if is_same else None
@@ -217,10 +259,12 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Ar
     index = np.arange(array.size).reshape(array.shape, order="F").ravel()
     with collections_put_off(lasting=True) if array.size > MANY else nullcontext():
         objects = store.leaves(index).reshape(array.shape)
-    made = objects.view(Array)
-    if array.size:
-        places = Places.known([(store, array.size)], index)
-        made._known = Known(bytearray(objects.data), objects.copy(), places)
+    if not array.size:
+        return objects.view(Array)
+    known = Known(bytearray(objects.data), objects, Places.whole(store, index))
+    seals = array.size > SEALED and not tracer
+    made = (Seal.over(objects, store, known.addresses) if seals else objects.copy()).view(Array)
+    made._known = known
     return made
 
 

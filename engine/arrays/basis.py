@@ -17,6 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from engine import ops
 from engine.arrays.array import Array, as_array, floats, holds_values, is_stand_in, refuse_masked
 from engine.arrays.routines import routine
+from engine.arrays.seal import unsealed
 from engine.arrays.table import whole_numbers
 from engine.op import BUILT_IN, NUMBERS, Op, Operand
 from engine.tracing import recorder
@@ -197,8 +198,8 @@ def add_at(target: Any, index: Any, x: Any) -> None:
     if tracer := recorder():
         return tracer.add_at(target, index, x)
     if target.dtype != object and holds_values(x):
-        float(array(x).flat[0])  # raises, and says what to write
-    np.add.at(target.view(np.ndarray), index, array(x).view(np.ndarray))
+        float(array(x).item(0))  # raises, and says what to write
+    np.add.at(unsealed(target), index, array(x).view(np.ndarray))
 
 
 def windows(x: Any, shape: Sequence[int], axes: Axes) -> Any:

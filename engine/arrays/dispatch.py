@@ -12,9 +12,10 @@ from engine.arrays.array import Array, anywhere, as_array, floats, holds_values
 from engine.arrays.basis import add_at, array, cast, each, scalar
 from engine.arrays.reductions import kept, logsumexp, running
 from engine.arrays.replacements import replacement
+from engine.arrays.seal import unsealed
 from engine.arrays.sequences import accumulate
 from engine.arrays.table import FUNCTIONS, UFUNCS, unsupported
-from engine.op import Arrays, Operand, accepts
+from engine.op import NUMBERS, Arrays, Operand, accepts
 from engine.tracing import recorder
 from engine.unordered import UnorderedError
 
@@ -161,8 +162,11 @@ def _on_objects(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[s
 
     def bare(x: Any) -> Any:
         if type(x) in (list, tuple):
-            return type(x)(map(bare, x))
-        return np.asarray(x) if isinstance(x, (Array, Operand)) else x
+            is_row = all(isinstance(item, (Operand, *NUMBERS)) for item in x) and holds_values(x)
+            return np.fromiter(x, object) if is_row else type(x)(map(bare, x))
+        if isinstance(x, Array):
+            return unsealed(x)  # NumPy may store into it
+        return np.asarray(x) if isinstance(x, Operand) else x
 
     def wrapped(x: Any) -> Any:
         if type(x) in (list, tuple):
@@ -170,7 +174,7 @@ def _on_objects(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[s
         return scalar(as_array(x)) if isinstance(x, np.ndarray) and holds_values(x) else x
 
     try:
-        found = function(*bare(tuple(args)), **{key: bare(x) for key, x in kwargs.items()})
+        found = function(*map(bare, args), **{key: bare(x) for key, x in kwargs.items()})
     except UnorderedError:
         raise unsupported(f"{name}, given a NaN,") from None
     except (TypeError, AttributeError) as error:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.arrays.array import as_array, floats
+from engine.arrays.array import as_array, elements, floats
 from engine.joint import Joint, joined
 from engine.tracing import recorder
 
@@ -31,7 +31,7 @@ def routine(
     results = [np.asarray(x) for x in function(*data)]
     if rule is None or not any(varying):
         return results
-    parents = [node for x in inputs if x.dtype == object for node in x.flat]
+    parents = [node for x in inputs if x.dtype == object for node in elements(x)]
     op = _Routine(name, rule, data, varying, results)
     return _cut(joined(op, parents, np.concatenate(results, axis=None)), results)
 

@@ -44,6 +44,7 @@ class Store:
     """
 
     reached = False  # by a backward pass, or by an assignment to a gradient
+    was_read = False  # through a leaf, since its Seal last looked
 
     def __init__(self, data: NDArray[Any], label: str = "", grad: ArrayLike = 0.0) -> None:
         self.shape, self.label = data.shape, label
@@ -54,6 +55,9 @@ class Store:
         # A memoryview hands out Python floats, several times faster than an array does.
         self.data_view: Any = self.data.data
         self.grad_view: Any = self.grad.data
+
+    def fields(self) -> list[tuple[str, NDArray[Any]]]:
+        return [("data", self.data), ("grad", self.grad)]
 
     def leaves(self, index: NDArray[Any]) -> NDArray[Any]:
         """Make the leaves for some places. `Parameter(self, k)` for each would take longer."""
@@ -82,7 +86,9 @@ class Parameter(Value):
 
     @property
     def _data(self) -> Any:
-        return self._store.data_view[self._index]
+        store = self._store
+        store.was_read = True
+        return store.data_view[self._index]
 
     @_data.setter
     def _data(self, x: float) -> None:
@@ -160,6 +166,13 @@ class Places:
         return places
 
     @classmethod
+    def whole(cls, store: Store, index: NDArray[Any]) -> Places:
+        """Return the places of all of a Store's leaves, in C order for its shape."""
+        places, flats = cls.known([(store, index.size)], index), store.fields()
+        places._views[store.shape] = {k: x.reshape(store.shape, order="F") for k, x in flats}
+        return places
+
+    @classmethod
     def joined(cls, parts: Sequence[Places]) -> Places:
         """Return the places of each part in turn."""
         homes = groupby((x for part in parts for x in part.stretches), itemgetter(0))
@@ -196,17 +209,20 @@ class Places:
 
     def view(self, field: str, shape: tuple[int, ...]) -> NDArray[Any] | None:
         """Return "data" or "grad" in place as a `shape` array, if the leaves lie evenly."""
-        if shape not in self._layouts:
-            is_one = len(self.stores) == 1
-            self._layouts[shape] = regularity(self.index.reshape(shape)) if is_one else None
-        if (layout := self._layouts[shape]) is None:
-            return None
-        flat = getattr(self.stores[0], field)
-        strides = [k * flat.itemsize for k in layout[1]]
-        return np.ndarray(shape, flat.dtype, flat, layout[0] * flat.itemsize, strides)
+        if shape not in self._views:
+            self._views[shape] = self._even(shape)
+        views = self._views[shape]
+        return views[field].view() if views else None
+
+    def _even(self, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
+        if len(self.stores) != 1 or (layout := regularity(self.index.reshape(shape))) is None:
+            return {}
+        (store,), dtype = self.stores, self.stores[0].data.dtype
+        start, strides = layout[0] * dtype.itemsize, [k * dtype.itemsize for k in layout[1]]
+        return {field: np.ndarray(shape, dtype, x, start, strides) for field, x in store.fields()}
 
     @cached_property
-    def _layouts(self) -> dict[tuple[int, ...], tuple[int, list[int]] | None]:
+    def _views(self) -> dict[tuple[int, ...], dict[str, NDArray[Any]]]:
         return {}
 
     def read(self, field: str) -> NDArray[Any]:
@@ -222,6 +238,9 @@ class Places:
         given = np.asarray(numbers)
         if given.size == self.index.size and (view := self.view(field, given.shape)) is not None:
             view[...] = given
+        elif not given.ndim:
+            for run in self.runs:
+                getattr(run.store, field)[run.start : run.stop] = given
         else:
             flat = np.broadcast_to(given.ravel(), self.index.shape)
             for store, which, index in self.groups:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.array import as_array, floats, holds_values, values
+from engine.arrays.array import as_array, elements, floats, holds_values, values
+from engine.arrays.seal import unsealed
 from engine.derivatives.sweep import Paths
 from engine.op import BUILT_IN
 from engine.structures import mapped
@@ -45,9 +46,10 @@ def nested(function: Callable[..., Any], *args: Any) -> Any:
 def _variables(x: Any) -> Any:
     """Make new nodes for an argument, so that no other use of the same Value is counted."""
     if not holds_values(x):
-        return values(x)
+        unsealed(leaves := values(x))  # it stands for an array that can be stored into
+        return leaves
     array = as_array(x)
-    return as_array(np.fromiter(map(ops.COPY, array.flat), object)).reshape(array.shape)
+    return as_array(np.fromiter(map(ops.COPY, elements(array)), object)).reshape(array.shape)
 
 
 def linearize(
@@ -99,8 +101,8 @@ class Graph:
 
     def __init__(self, inputs: list[Any], outputs: list[Any], start: int, keep: bool) -> None:
         self.inputs, self.outputs, self.start = inputs, outputs, start
-        self.leaves = [x for array in inputs for x in array.flat]
-        self.roots = [y for array in outputs for y in array.flat]
+        self.leaves = [x for array in inputs for x in elements(array)]
+        self.roots = [y for array in outputs for y in elements(array)]
         self.enlivened = keep and not start
         self.paths = self._paths(self.roots)
         self.keep = keep or bool(self.paths.live)  # whether results are Values

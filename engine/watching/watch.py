@@ -15,6 +15,7 @@ import numpy as np
 
 from engine.arrays.array import Array, places_of
 from engine.arrays.leaves import Leaves
+from engine.arrays.seal import seal_of
 from engine.value import Value
 from engine.watching.facts import Fact, all_of
 from engine.watching.likeness import (
@@ -301,9 +302,12 @@ def _array(live: Any, what: str) -> tuple[Any, Fact]:
         saved = plain.copy()  # which keeps objects alive, so that no other takes their address
     if not large:
         view = f"tobytes({view if flipped else '{1}'})"
-    test = f"{{1}}.shape == {{2}} and {{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
-    fact = Fact(what, test, (memory, live, live.shape, live.dtype, saved))
-    return saved.T if flipped else saved, fact
+    test = f"{{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
+    operands: tuple[Any, ...] = (memory, live, live.shape, live.dtype, saved)
+    if (seal := seal_of(live)) is not None:
+        test = f"({{5}}() and {{1}}.strides == {{6}} or {test})"
+        operands += seal.holds, live.strides
+    return saved.T if flipped else saved, Fact(what, "{1}.shape == {2} and " + test, operands)
 
 
 def _leads_on(entries: Iterable[Any]) -> bool:

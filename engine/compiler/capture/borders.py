@@ -38,7 +38,10 @@ def stand_in(tape: Tracer, slot: Slot, buffer: Buffer, causes: Causes = FROM_DAT
         kind = Kind(slot.dtype, slot.dtype == F64, OUTSIDE)
     else:
         kind = Kind(slot.dtype, slot.element in (float, int, bool))
-    view = View(Storage(buffer, kind, causes, IN_PLACE), slot.shape)
+    view = View(Storage(buffer, kind, causes, IN_PLACE), buffer.shape)
+    if slot.by_columns:
+        view.storage.order = list(range(len(slot.shape)))[::-1]  # of the Array of its leaves
+        view = TracedArray(view).T.view_
     if slot.lists:
         return _lists(tape, as_list(view, slot.lists, slot.element is np.ndarray), slot.lists)
     made = TracedArray(view) if slot.element is np.ndarray else view.load(())

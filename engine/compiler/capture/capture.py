@@ -98,7 +98,8 @@ class _Run:
         return self._finished()
 
     def _argument(self, slot: Slot, pieces: Sequence[Any], rows: int) -> Any:
-        position, buffer = len(self.made.arguments), Buffer(slot.shape, slot.dtype, "argument")
+        shape = slot.shape[::-1] if slot.by_columns else slot.shape
+        position, buffer = len(self.made.arguments), Buffer(shape, slot.dtype, "argument")
         self.made.arguments.append(buffer)
         if slot.shape or slot.dtype.kind not in "iu" or position < rows:
             return stand_in(self.tape, slot, buffer)

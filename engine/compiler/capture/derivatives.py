@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine import ops
+from engine.arrays.array import elements
 from engine.arrays.storage import Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
@@ -41,7 +42,8 @@ def _own(view: View) -> _Input:
 
 def _leaves(tape: Tape, leaves: Any) -> _Input:
     """Return weights that the function reads from their Stores."""
-    if isinstance(leaves, Operators) or any(isinstance(x, Operators) or x.op for x in leaves.flat):
+    is_traced = isinstance(leaves, Operators)
+    if is_traced or any(isinstance(x, Operators) or x.op for x in elements(leaves)):
         tape.refuse(HIDDEN, FROM_DATA)
     shape, places = np.shape(leaves), Places(np.asarray(leaves).ravel().tolist())
 

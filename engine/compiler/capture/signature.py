@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine import tracing
-from engine.arrays.array import Array, places_of
-from engine.arrays.storage import Parameter
+from engine.arrays.array import Array, elements, places_of
+from engine.arrays.storage import Parameter, Places
 from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.ir.form import BOOL, F32, F64, INT, DType
 from engine.structures import Container, opened
@@ -19,6 +19,7 @@ from engine.value import Value
 
 SHORT = 16  # a longer list of arrays, or of ints mixed with floats, is one piece
 EXACT = 2**62  # the largest of Python's integers that is passed as a number
+_LARGE = 64  # fewer leaves are quicker to take one by one than to locate
 _BY_VALUE = (str, bytes, int, type(None), range, Enum, MethodType, frozenset, np.dtype)
 _PLAIN_ARITHMETIC = (None, np.ndarray.__array_ufunc__, Array.__array_ufunc__)
 
@@ -31,6 +32,7 @@ class Slot(NamedTuple):
     shape: tuple[int, ...] = ()
     is_value: bool = False
     lists: tuple[type, ...] = ()  # list or tuple, for each of the first axes
+    by_columns: bool = False  # whether its buffer has the axes in reverse, as its leaves' Store has
 
 
 class Fixed:
@@ -78,16 +80,24 @@ def is_extended(x: Any) -> bool:
     return adds and type(x) not in (float, list, tuple) and not is_library(type(x))
 
 
-def pack(x: Any, pieces: list[Any]) -> Signature:
+def stored_at(piece: Any) -> Places | None:
+    """Return where the Values of a piece live, if it is an array of leaves in Stores."""
+    if type(piece) is not Array:
+        return None
+    is_worth_it = piece._known or (piece.size >= _LARGE and type(piece.item(0)) is Parameter)
+    return places_of(piece) if is_worth_it else None
+
+
+def pack(x: Any, pieces: list[Any], is_argument: bool = False) -> Signature:
     """Return the signature of `x`, and append the part of it that fills each Slot to `pieces`."""
-    if (slot := _slot(x)) is not None:
+    if slot := (is_argument and stored_slot(x)) or _slot(x):
         pieces.append(x)
         return slot
     if is_extended(x):
         return Fixed(x)
     # A model that is a dataclass keeps its identity, and its weights stay where they are.
     if not callable(x) and (parts := opened(x)) is not None:
-        return Nest(parts[0], tuple([pack(item, pieces) for item in parts[1]]))
+        return Nest(parts[0], tuple([pack(item, pieces, is_argument) for item in parts[1]]))
     if isinstance(x, (complex, np.complexfloating, np.ma.MaskedArray, np.matrix)):
         raise TypeError(f"jit takes real numbers and plain arrays, not a {type(x).__name__}")
     if hasattr(x, "to_numpy"):
@@ -126,14 +136,21 @@ def _slot(x: Any) -> Slot | None:
     if kind is np.ndarray and x.dtype.kind in "fiub":
         return Slot(np.ndarray, readable(x.dtype), x.shape)
     is_plain = isinstance(x, np.ndarray) and not isinstance(x, (np.ma.MaskedArray, np.matrix))
-    if is_plain and x.dtype == object and any(isinstance(item, Value) for item in x.flat):
+    if is_plain and x.dtype == object and any(isinstance(item, Value) for item in elements(x)):
         return Slot(np.ndarray, _value_slot(x).dtype, x.shape, is_value=True)
     return None
 
 
+def stored_slot(x: Any) -> Slot | None:
+    """Return the Slot of leaves that lie evenly in one Store, to be passed as they lie."""
+    if not (places := stored_at(x)) or (data := places.view("data", x.shape)) is None:
+        return None
+    return Slot(np.ndarray, data.dtype, x.shape, True, (), data.flags.fnc)
+
+
 def _value_slot(items: Any) -> Slot:
     """Return the Slot for each of some Values: float32 if all are leaves that are stored so."""
-    first = items.flat[0] if isinstance(items, np.ndarray) else items[0]
+    first = items.item(0) if isinstance(items, np.ndarray) else items[0]
     if type(first) is not Parameter or first._store.data.dtype != F32:
         return _VALUE
     places = places_of(np.asanyarray(items, dtype=object))

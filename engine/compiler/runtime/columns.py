@@ -60,7 +60,7 @@ def split(x: Any, columns: list[Any]) -> Signature:
     x = iterable(x)
     if not isinstance(x, np.ndarray):
         return _shared(x if type(x) is list else list(x), columns)
-    if x.dtype.kind in "OUS" and x.size and not isinstance(x.flat[0], (Value, *_NUMBERS)):
+    if x.dtype.kind in "OUS" and x.size and not isinstance(x.item(0), (Value, *_NUMBERS)):
         return _shared(list(x), columns)
     whole = pack(x, columns)
     assert isinstance(whole, Slot)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from engine import tracing
-from engine.compiler.capture.signature import Fixed, pack
+from engine.compiler.capture.signature import Fixed, pack, stored_slot
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir.form import BatchMean
 from engine.compiler.runtime import batch, looping
@@ -39,7 +39,8 @@ class Dispatcher:
         function = traced.make(alone)
         driver = partial(self._one_call, traced, function)
         returned = driver(pieces, args, kwargs)
-        if bind := _shortened("call", traced, function, self.lengths.positions if padded else ()):
+        positions = self.lengths.positions if padded else ()
+        if bind := _shortened("call", traced, function, pieces, positions):
             self.offer("call", bind(self.call, driver))
         return returned
 
@@ -104,7 +105,7 @@ class Dispatcher:
                 way, function = "mean" if mean else "map", plan.function(traced, count)
                 driver = partial(self._batch, traced, plan, function)
                 returned = driver(pieces, args, kwargs)
-                if bind := _shortened(way, traced, function):
+                if bind := _shortened(way, traced, function, pieces):
                     self.offer(way, bind(getattr(self, way), driver))
                 return returned
         return looping.over_rows(self.call, [iterable(x) for x in args], kwargs, mean)
@@ -125,20 +126,21 @@ def _key(
     args: Sequence[Any], kwargs: dict[str, Any], owner: Fixed | None, by_rows: bool
 ) -> tuple[Key, list[Any]]:
     pieces: list[Any] = []
-    given = tuple([(split if by_rows else pack)(x, pieces) for x in args])
+    given = tuple([split(x, pieces) if by_rows else pack(x, pieces, True) for x in args])
     columns = len(pieces) if by_rows else 0
-    shared = tuple([pack(x, pieces) for x in kwargs.values()]) if kwargs else ()
+    shared = tuple([pack(x, pieces, True) for x in kwargs.values()]) if kwargs else ()
     return Key(given, tuple(kwargs), shared, columns, owner, is_nested()), pieces
 
 
 def _shortened(
-    way: str, traced: Traced, function: Function, padded: tuple[int, ...] = ()
+    way: str, traced: Traced, function: Function, pieces: list[Any], padded: tuple[int, ...] = ()
 ) -> Callable[[Way, Way], Way] | None:
     """Return the shortcut, which is worth making only for a function that is used again."""
     function.calls += 1
-    if function.calls < 2:
+    if function.calls < 2 or not all(stored_slot(pieces[k]) for k in function.passed):
         return None
-    is_plain = not (function.seeded or traced.trace.implicit or traced.trace.commit)
+    has_values = function.passed or function.seeded
+    is_plain = not (has_values or traced.trace.implicit or traced.trace.commit)
     return traced.make(shortcut, function, function.code.usual if is_plain else None, way, padded)
 
 

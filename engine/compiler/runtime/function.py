@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import ops
+from engine.arrays.array import elements
 from engine.arrays.storage import Store
 from engine.compiler import tuning
 from engine.compiler.ir.builder import Builder
@@ -74,8 +75,8 @@ class Function:
     def both_ways(self) -> Code:
         """The body, a pause, and the backward pass.
 
-        That takes more arrays: the weights to copy into `stores` first, the seeds, one to add to
-        for each of `wanted`, and the taps.
+        That takes more arrays: the weights to copy into `stores` first, the seeds, one to fill
+        for each passed input, one to add to for each Store, and the taps.
         """
         record, seeds, builder = Record(self.body), self._seeds(), Builder()
         live = [like(buffer, buffer.name) for buffer in self.stores.values()]
@@ -85,12 +86,10 @@ class Function:
         targets = [like(buffer, "gradient") for buffer in self.wanted]
         taps = [(self.sources[k], tap) for k, tap in self.taps.items()]
         # The leaves get nothing until the sweep has succeeded.
-        held = targets[len(self.passed) :]
-        sums = [builder.new(target.shape, target.dtype, -0.0, "gradient") for target in held]
-        gradients = [*targets[: len(self.passed)], *sums]
-        builder.add(Sweep(record, list(zip(self.wanted, gradients, strict=True)), seeds, taps=taps))
-        for target, total in zip(held, sums, strict=True):
-            builder.copy(target, total, ops.ADD)
+        sums = [builder.new(target.shape, target.dtype, -0.0, "gradient") for target in targets]
+        builder.add(Sweep(record, list(zip(self.wanted, sums, strict=True)), seeds, taps=taps))
+        for k, (target, total) in enumerate(zip(targets, sums, strict=True)):
+            builder.copy(target, total, None if k < len(self.passed) else ops.ADD)
         more = [*live, *(seed for _, seed in seeds), *targets, *self.taps.values()]
         return Code(Program([*self.externals, *more], builder.block))
 
@@ -143,7 +142,7 @@ class Function:
     @cached_property
     def leaves(self) -> tuple[Value, ...]:
         """The captured leaves, each once."""
-        groups = (x.flat if isinstance(x, np.ndarray) else x for x in self.captured)
+        groups = (elements(x) if isinstance(x, np.ndarray) else x for x in self.captured)
         return tuple(dict.fromkeys(chain.from_iterable(groups)))
 
     @cached_property

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from math import copysign
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays.array import as_they_are
 from engine.arrays.storage import Places, aligned_zeros
 from engine.backward import Shares
-from engine.compiler.capture.signature import Slot
+from engine.compiler.capture.signature import Slot, stored_at
 from engine.compiler.ir.form import Buffer
 from engine.compiler.passes.careful import Careful
 from engine.compiler.runtime.function import Function
-from engine.compiler.runtime.pieces import members, numbers, stored_at
+from engine.compiler.runtime.pieces import members, numbers
 from engine.forking import lasting_lock
 from engine.joint import Hub, Joint, joined
 from engine.value import Value, constant
@@ -47,8 +48,8 @@ def record(
     """Run a function that gives Values. Return its op, and a Value for each seeded number."""
     stored, parents = {}, []
     for k in function.passed:
-        if found := _Stored.of(pieces[k]):
-            stored[k] = found
+        if places := stored_at(pieces[k]):
+            stored[k] = _Stored(as_they_are(pieces[k]), places, slots[k].by_columns)
         else:
             parents += members(pieces[k])
     call = CompiledCall(function, [*map(numbers, slots, pieces, _COPIED)], stored, function.weights)
@@ -60,15 +61,21 @@ class _Stored(NamedTuple):
 
     leaves: NDArray[Any]
     places: Places
+    by_columns: bool
 
-    @staticmethod
-    def of(piece: Any) -> _Stored | None:
-        places = stored_at(piece)
-        return _Stored(piece.view(np.ndarray).flatten(), places) if places else None
+    def in_order(self) -> Iterable[Value]:
+        """Return the leaves in the order of the input's numbers."""
+        return self.leaves.ravel("F" if self.by_columns else "C")
 
     def receive(self, gradient: NDArray[Any]) -> None:
-        for store, which, index in self.places.groups:
-            np.add.at(store.grad, index, gradient.ravel()[which])
+        gradient = gradient.T if self.by_columns else gradient
+        view = self.places.view("grad", gradient.shape)
+        if view is not None and view.flags.forc:  # so no leaf is there twice
+            view += gradient
+        else:
+            for store, which, index in self.places.groups:
+                np.add.at(store.grad, index, gradient.ravel()[which])
+        for store in self.places.stores:
             store.reached = True
 
 
@@ -135,12 +142,13 @@ class CompiledCall(Joint):
             whole = dict(zip(function.seeded, by_output, strict=True))
             whole.update(zip(function.sources, taps, strict=True))
             self.gradients = (np.concatenate(list(whole.values()), None) + 0.0).tolist()
-        if deliver and not passed:
+        if deliver and self.stored:
+            with _delivering:
+                for k, gradient in zip(function.passed, passed, strict=True):
+                    if k in self.stored:
+                        self.stored[k].receive(gradient)
+        if deliver and len(passed) == len(self.stored):
             return []
-        for k, gradient in zip(function.passed, passed, strict=True):
-            if deliver and k in self.stored:
-                with _delivering:
-                    self.stored[k].receive(gradient)
         shares: Any = self._loose(passed)
         if not deliver:
             shares = np.append(shares, self._hidden(passed, held))
@@ -163,7 +171,7 @@ class CompiledCall(Joint):
     def _resume(self, arrays: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         """Return the gradients of the passed inputs, those of the Stores, and the taps."""
         function = self.function
-        passed = [_nothing(function.inputs[k]) for k in function.passed] if function.passed else []
+        passed = [_blank(function.inputs[k]) for k in function.passed] if function.passed else []
         held = function.gradients if deliver else list(map(_nothing, function.stores.values()))
         taps = list(map(_nothing, function.taps.values())) if function.sources else []
         with _delivering:
@@ -190,7 +198,8 @@ class CompiledCall(Joint):
         """The leaves that were passed in arrays, then those that the function captured."""
         if not self.stored:
             return self.function.leaves
-        return (*(x for each in self.stored.values() for x in each.leaves), *self.function.leaves)
+        passed = chain.from_iterable(each.in_order() for each in self.stored.values())
+        return (*passed, *self.function.leaves)
 
     def hidden_numbers(self) -> list[float]:
         """Their numbers, as the call saw them."""
@@ -224,7 +233,11 @@ def _split(flat: NDArray[Any], like: Arrays) -> Arrays:
     return arrays
 
 
+def _blank(buffer: Buffer) -> NDArray[Any]:
+    return np.empty(buffer.shape, buffer.dtype)
+
+
 def _nothing(buffer: Buffer) -> NDArray[Any]:
     """Return a gradient that nothing has reached yet."""
-    (gradient := np.empty(buffer.shape, buffer.dtype)).fill(-0.0)  # a third of np.full's time
+    (gradient := _blank(buffer)).fill(-0.0)  # a third of np.full's time
     return gradient

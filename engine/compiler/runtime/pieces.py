@@ -8,29 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.arrays.array import Array, as_array, floats, places_of
-from engine.arrays.storage import Parameter, Places
-from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, unpack
+from engine.arrays.array import Array, as_array, floats
+from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, stored_at, unpack
 from engine.value import Value
 
 _PYTHONS = (float, int, bool, Value)
-_LARGE = 64  # fewer leaves are quicker to take one by one
 
 
 def numbers(slot: Slot, piece: Any, copy: bool = False) -> NDArray[Any]:
     """Return a piece as compiled code reads it: in place if it can, unless `copy`."""
     if slot.is_value:
         piece = piece.data if stored_at(piece) else floats(piece)
+        piece = piece.T if slot.by_columns else piece
     if copy:
         return np.array(piece, slot.dtype, order="C")
     array = np.asarray(piece, slot.dtype, "C")
     return array if array.flags.aligned else array.copy()
-
-
-def stored_at(piece: Any) -> Places | None:
-    """Return where the Values of a piece live, if it is a large array of leaves in Stores."""
-    is_large = type(piece) is Array and piece.size >= _LARGE
-    return places_of(piece) if is_large and type(piece.flat[0]) is Parameter else None
 
 
 def members(piece: Any) -> list[Value]:

@@ -13,7 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler.capture.signature import EXACT, Fixed, Nest, Signature, Slot, slots
+from engine.compiler.capture.signature import (
+    EXACT,
+    Fixed,
+    Nest,
+    Signature,
+    Slot,
+    slots,
+    stored_slot,
+)
 from engine.compiler.ir.form import INT, OPEN, Buffer
 from engine.compiler.passes.careful import Careful
 from engine.compiler.runtime import lengths
@@ -74,7 +82,7 @@ def shortcut(
     The driver takes the pieces, the arguments and the keywords. With an `executable`, it is idle.
     The arguments at the positions `padded` are lengthened, and the trace takes their length first.
     """
-    if function.passed or not traced.key.args:
+    if not traced.key.args:
         return None
     try:
         return _Writer(traced, function).finish(executable, way, padded)
@@ -122,8 +130,13 @@ class _Writer:
             return
         if not isinstance(signature, Slot):
             raise _Unsuited
-        element, dtype, shape, _, lists = signature
-        if lists and (is_column or len(shape) > 1 or element not in (float, int)):
+        element, dtype, shape, is_value, lists, _ = signature
+        if is_value and not is_column:
+            self.tests.append(f"{self.name(stored_slot)}({x}) == {self.name(signature)}")
+            self.pieces.append(x)
+            self.arrays.append(x)
+            return
+        if is_value or (lists and (is_column or len(shape) > 1 or element not in (float, int))):
             raise _Unsuited
         piece = f"padded({x}, {shape[0]} - count)" if pad else x
         given = ("count", *shape[pad:]) if is_column or pad else shape

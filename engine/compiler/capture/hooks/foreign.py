@@ -204,7 +204,7 @@ def _call_numpy(
         return getattr(writable(tape, owner, *args[-1:] or [0]), name)(*args, **kwargs)
     if is_method:
         owner = tape.see(owner)
-        is_numeric = owner.dtype != object or (owner.size and holds_stand_ins(owner.flat[0], 0))
+        is_numeric = owner.dtype != object or (owner.size and holds_stand_ins(owner.item(0), 0))
         computes = is_traced or (owner.dtype == object and name not in ("tolist", "item"))
         owner = tape.array(owner) if is_numeric and computes else owner
         return getattr(owner, name)(*args, **kwargs)

@@ -90,7 +90,7 @@ def unary(name: str, x: Any) -> Any:
 
 def _lifted(x: Any) -> Any:
     is_objects = issubclass(type(x), np.ndarray) and x.dtype == object and x.size
-    return current().array(x) if is_objects and holds_stand_ins(x.flat[0], 0) else x
+    return current().array(x) if is_objects and holds_stand_ins(x.item(0), 0) else x
 
 
 def _for_pandas(x: Any, other: Any) -> Any:

@@ -122,3 +122,61 @@ def test_a_large_array_of_leaves_may_be_passed_beside_other_values_and_captured_
         (slopes[0] * slopes[1][1, 3]).backward()
         found.append(np.append(W.grad, gain.grad))
     np.testing.assert_allclose(*found, rtol=1e-12)
+
+
+PASSED = {
+    "whole": lambda W: W,
+    "transposed": lambda W: W.T,
+    "some rows": lambda W: W[2:],
+    "reversed": lambda W: W[::-1],
+    "reshaped": lambda W: W.reshape(-1, 3),
+    "a leaf twice": lambda W: W[[0, 1, 1, 2, 0, 5, 5, 7]],
+    "one row many times": lambda W: np.broadcast_to(W[0], (8, 9)),
+    "three axes": lambda W: W.reshape(2, 5, 9).transpose(1, 0, 2),
+}
+
+
+@pytest.mark.parametrize("view", PASSED.values(), ids=PASSED)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_passed_leaves_get_eager_gradients_however_they_lie(view, dtype):
+    W = values(np.random.default_rng(0).normal(size=(10, 9)), dtype=dtype)
+
+    def f(A, again):
+        shares = np.arange(A.size).reshape(A.shape) / A.size
+        return (np.sin(A) * shares).sum() + A.ravel()[4] * again["same"].T.ravel()[1] * W[1, 1]
+
+    def results(f):
+        W.grad = 0
+        (y := f(A := view(W), {"same": A})).backward()
+        return [y.data, *W.grad.flat]
+
+    fast = jit(f)
+    for _ in range(3):  # the last through the shortcut
+        W.data += 0.25
+        assert results(fast) == pytest.approx(results(f), rel=1e-4, abs=1e-5)
+    assert fast.trace_count == 1
+
+
+def test_a_passed_matrix_has_the_eager_second_derivative():
+    W = values(np.arange(6.0).reshape(2, 3) / 5)
+
+    def f(A):
+        return (A[0] * A[1] ** 2 * [1, 2, 3]).sum()
+
+    def bend(f):
+        W.grad = 0
+        slope = grad(lambda k: f(W) ** 2 * k * k)(1.5)
+        slope.backward()
+        return [slope.data, *W.grad.flat, *engine.gradient(lambda: f(W), engine.Params(W))[W].flat]
+
+    assert bend(jit(f)) == pytest.approx(bend(f))
+
+
+def test_a_call_keeps_the_leaves_and_the_numbers_that_it_was_passed():
+    W = values([[1.0, 2.0], [3.0, 4.0]])
+    leaf, y = W[0, 1], jit(lambda A: (A * A).sum())(W)
+    W.data *= 10
+    W[0, 1] = Value(7.0)
+    y.backward()
+    assert (leaf.grad, W[0, 1].grad, W[1, 0].grad) == (4, 0, 6)
+    assert any(x is leaf for x in y.parents)
