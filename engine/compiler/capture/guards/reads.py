@@ -151,6 +151,9 @@ class _Reader:
             case ast.Attribute(ast.Call(ast.Name("super")) as owner, "__init__" | "__new__"):
                 self.others.add(node.attr)  # a class is searched together with its bases
                 self.visit(owner)
+            case ast.Attribute(ast.Call(ast.Name("type")) as owner, "__name__"):
+                self.others.add(node.attr)  # which is no attribute of any other object
+                self.visit(owner, TESTED)
             case ast.Attribute(owner, name, context):
                 self.note(found.attributes, name, node, route)
                 found.optional |= set() if isinstance(context, ast.Load) else {name}
