@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from engine import ops, tracing
 from engine.arrays.methods import Methods
 from engine.arrays.mirror import Mirror
+from engine.arrays.places import Places
 from engine.arrays.seal import Seal, unsealed
-from engine.arrays.storage import Parameter, Places, Store
+from engine.arrays.storage import Parameter, Store
 from engine.collector import collections_put_off
 from engine.habits import requires_grad
 from engine.op import NUMBERS, Operand

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from engine import tracing
 from engine.arrays.array import Array, places_of
 from engine.arrays.mirror import Mirror
-from engine.arrays.storage import Parameter, Places
+from engine.arrays.places import Places
+from engine.arrays.storage import Parameter
 from engine.expressions import Expression, is_being_used, running_expression
 from engine.value import Value
 

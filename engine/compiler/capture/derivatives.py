@@ -10,7 +10,7 @@ import numpy as np
 
 from engine import ops
 from engine.arrays.array import elements
-from engine.arrays.storage import Places
+from engine.arrays.places import Places
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray, view_of
 from engine.compiler.capture.stand_ins.memory import COPY, View, flat_index

@@ -11,7 +11,8 @@ import numpy as np
 
 from engine import tracing
 from engine.arrays.array import Array, elements, places_of
-from engine.arrays.storage import Parameter, Places
+from engine.arrays.places import Places
+from engine.arrays.storage import Parameter
 from engine.compiler.capture.guards.origins import is_library
 from engine.compiler.ir.form import BOOL, F32, F64, INT, DType
 from engine.structures import Container, opened

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.arrays.array import as_they_are
-from engine.arrays.storage import Places, aligned_zeros
+from engine.arrays.places import Places
+from engine.arrays.storage import aligned_zeros
 from engine.backward import Shares
 from engine.compiler.capture.signature import Slot, stored_at
 from engine.compiler.ir.form import Buffer

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import ops, tracing
-from engine.arrays.storage import Parameter, Places, Store, regularity
+from engine.arrays.places import Places, regularity
+from engine.arrays.storage import Parameter, Store
 from engine.compiler.capture.signature import readable
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from engine.arrays.array import places_of, refuse_masked
 from engine.arrays.leaves import Leaves
-from engine.arrays.storage import Parameter, Places
+from engine.arrays.places import Places, even_shape, regularity
+from engine.arrays.storage import Parameter
 from engine.compiler.capture.stand_ins import indexing, whole
 from engine.compiler.capture.stand_ins.arrays import Selection, TracedArray, view_of
-from engine.compiler.capture.stand_ins.externals import Externals, base_of
+from engine.compiler.capture.stand_ins.externals import Externals, base_of, strided
 from engine.compiler.capture.stand_ins.memory import COPY, Flat, Storage, View, alike
 from engine.compiler.capture.stand_ins.scalars import COMPLEX, Traced, causes_of, is_number, kind_of
 from engine.compiler.capture.tape.kinds import joined
@@ -112,7 +113,10 @@ def _mixed(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -
         chosen, where = [items[k] for k in members], np.array(members)
         if source is Parameter:
             places = Places(chosen)
-            parts += [(where[k], externals.leaves(s, at, chosen)) for s, k, at in places.groups]
+            for store, which, at in places.groups:
+                folded = even_shape(at, where[which]) or at.shape  # as a matrix among others
+                view = externals.leaves(store, at.reshape(folded), chosen)
+                parts.append((where[which].reshape(folded), view))
         else:
             view = externals.computed(chosen) if source is Value else as_view(chosen, externals)
             parts.append((where, view))
@@ -123,7 +127,11 @@ def _mixed(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -
     for k, x in singles.items():
         out.store([Index.of(int(i)) for i in np.unravel_index(k, shape)], x)
     for where, view in parts:
-        indexing.scatter(out, [externals.numbers(i) for i in np.unravel_index(where, shape)], view)
+        if found := regularity(where):
+            whole.assign(strided(out, where.shape, *found), view)
+        else:
+            index = [externals.numbers(i) for i in np.unravel_index(where, shape)]
+            indexing.scatter(out, index, view)
     return out
 
 
