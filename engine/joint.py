@@ -7,6 +7,7 @@ Each output sends it a list of one, and `+=` joins them. A Hub with one output i
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Joint(Op):
     """The op of one call. A subclass says how gradients go back through it."""
 
     results: Sequence[float]
-    gradients: list[float] | None = None  # of the outputs, from the last `backward()`
+    gradients: Any = None  # of the outputs, from the last `backward()`
 
     __setattr__, __delattr__ = object.__setattr__, object.__delattr__  # other ops are frozen
 
@@ -63,7 +64,7 @@ class Joint(Op):
 
     def send(self, node: Any, g: Any) -> Shares:
         seeds = self._seeds(g)
-        self.gradients = (seeds + 0.0).tolist()
+        self.gradients = (seeds + 0.0).data  # which hands out Python's floats
         return node._parents, self.pull(seeds, deliver=True)[: len(node._parents)]
 
     def _seeds(self, g: Any) -> NDArray[np.float64]:
@@ -79,7 +80,7 @@ class Joint(Op):
             return self.results
         if len(self.results) == 1:
             return [hub]
-        return [Output(hub, k, x) for k, x in enumerate(self.results)]
+        return Output.all_of(hub, self.results)
 
 
 def _cut_off(g: Any, out: Any) -> Any:
@@ -146,14 +147,21 @@ class Output(_Part):
     """One of several results. In place of its parent's number it saves its own position."""
 
     __slots__ = ()
+    op = OUTPUT
 
-    def __init__(self, hub: Value, position: int, data: float) -> None:
-        self._data = data
-        self._index = position
-        self.op = OUTPUT
-        self._parents = (hub,)
-        self._saved = (data, position)
-        self._born = next(births)
+    @staticmethod
+    def all_of(hub: Value, numbers: Sequence[float]) -> list[Output]:
+        """Make one for each number. A layer's activations are thousands, so each holds little."""
+        made = list(map(object.__new__, repeat(Output, len(numbers))))
+        parents = (hub,)
+        for k, node in enumerate(made):
+            node._data, node._index = numbers[k], k
+            node._parents, node._born = parents, next(births)
+        return made
+
+    @property
+    def _saved(self) -> tuple[float, ...]:  # type: ignore[override]
+        return self._joint.results[self._index], self._index
 
     @property
     def _joint(self) -> Any:

@@ -76,7 +76,7 @@ class Plain(Arithmetic):
     def grad(self, x: float) -> None:
         if recorders and recorder():
             raise tracing.refusal(tracing.WRITES)
-        self._grad = x if type(x) is float else number(x)  # type: ignore[misc]
+        self._grad = x if type(x) is float else 0.0 if x is None else number(x)  # type: ignore[misc]
 
     __lt__, __gt__ = _comparison(ops.LESS), _comparison(ops.LESS, flipped=True)
     __le__, __ge__ = _comparison(ops.AT_MOST), _comparison(ops.AT_MOST, flipped=True)

@@ -28,8 +28,24 @@ MANY = 10_000  # leaves, from which on the cycle collector slows down making the
 SEALED = 2048  # leaves, above which it is slow to look at each for a change
 
 
-def _is_plain(x: Any) -> bool:
-    return type(x) in (float, int) or (type(x) is np.ndarray and x.dtype.kind == "f")
+def _real(data: Any) -> NDArray[Any]:
+    """Return an array of real numbers. NumPy's own conversion would read text, and None as NaN."""
+    refuse_masked(data)
+    array = np.asarray(data)
+    if array.dtype.kind in "biuf":
+        return array
+    return np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
+
+
+def assigned(name: str, x: Any) -> Any:
+    """Return the numbers for an assignment of `x` to "data" or "grad"."""
+    if type(x) in (float, int) or (type(x) is np.ndarray and x.dtype.kind == "f"):
+        return x
+    if x is None and name == "grad":
+        return 0.0
+    if holds_values(x):
+        raise TypeError(f"{name} takes numbers, not Values. Use their .data")
+    return _real(x)
 
 
 def _field(name: str, doc: str) -> Any:
@@ -49,18 +65,14 @@ def _field(name: str, doc: str) -> Any:
     def write(self: Array, numbers: ArrayLike) -> None:
         if recorder():
             raise tracing.refusal(tracing.WRITES)
-        if not _is_plain(numbers):
-            if holds_values(numbers):
-                raise TypeError(f"{name} takes numbers, not Values. Use their .data")
-            refuse_masked(numbers)
-            numbers = np.asarray(numbers, float)
+        numbers = assigned(name, numbers)
         if getattr(numbers, "shape", ()) not in ((), self.shape):
             numbers = np.broadcast_to(numbers, self.shape)
         if places := places_of(self):
             places.write(name, numbers)
         else:
             for node, x in np.broadcast(np.asarray(self), numbers):
-                setattr(node, name, x)
+                setattr(node, name, float(x))
 
     return property(read, write, doc=doc)
 
@@ -252,10 +264,7 @@ def values(data: ArrayLike, label: str = "", dtype: DTypeLike = "float64") -> Ar
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
     if (tracer := recorder()) and is_traced(data):
         return tracer.leaf(tracer.array(data), dtype)  # type: ignore[no-any-return]
-    refuse_masked(data)
-    array = np.asarray(data)
-    if array.dtype.kind not in "biuf":
-        array = np.reshape([number(x) for x in array.ravel().tolist()], array.shape)
+    array = _real(data)
     store = Store(array.astype(dtype, copy=False), label)
     index = np.arange(array.size).reshape(array.shape, order="F").ravel()
     with collections_put_off(lasting=True) if array.size > MANY else nullcontext():

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from engine import tracing
-from engine.arrays.array import Array, places_of
+from engine.arrays.array import Array, assigned, places_of
 from engine.arrays.mirror import Mirror
 from engine.arrays.places import Places
 from engine.arrays.storage import Parameter
@@ -36,7 +36,7 @@ def _field(name: str, doc: str) -> Any:
         return Mirror.of(self.places.read(name), changed)
 
     def write(self: Leaves, numbers: ArrayLike) -> None:
-        self.places.write(name, numbers)
+        self.places.write(name, assigned(name, numbers))
 
     return property(read, write, doc=doc)
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine import tracing
-from engine.arrays.array import is_traced
+from engine.arrays.array import Array, is_traced, places_of
+from engine.arrays.leaves import Leaves
+from engine.arrays.places import Places
 from engine.value import Value
 
 
@@ -49,6 +52,30 @@ class Order:
 
     def __init__(self, leaves: list[Value]) -> None:
         self.positions = {leaf: k for k, leaf in enumerate(leaves)}
+        self._found: WeakKeyDictionary[Places, NDArray[Any]] = WeakKeyDictionary()
+
+    def index(self, item: Any) -> NDArray[Any]:
+        """Return the positions of an item's Values. A compiled function has one Order for good."""
+        if hasattr(item, "parameters") and not is_traced(item):
+            item = item.parameters()
+            item = item if isinstance(item, list) else list(item)
+        if type(item) is Array:
+            places, shape = places_of(item), item.shape
+        else:
+            is_located = type(item) is Leaves and item.located
+            places, shape = item._places[0] if is_located else None, (-1,)
+        if places and places in self._found:
+            return self._found[places].reshape(shape)
+        members = _members(item)
+        if any(x not in self.positions for x in members.flat):
+            raise KeyError("this gradient was not taken by that Value: add it to Params")
+        index = np.array([self.positions[x] for x in members.flat], int).reshape(members.shape)
+        if places:
+            self._found[places] = index
+        return index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Order, (list(self.positions),)
 
 
 @dataclass(eq=False, repr=False)
@@ -59,12 +86,8 @@ class Gradients:
     slopes: Any
 
     def __getitem__(self, item: Any) -> Any:
-        members, positions = _members(item), self.order.positions
-        if any(x not in positions for x in members.flat):
-            raise KeyError("this gradient was not taken by that Value: add it to Params")
-        index = np.array([positions[x] for x in members.flat], int)
-        found = self.slopes[index.reshape(members.shape)]
-        return found if members.ndim or isinstance(found, Value) else found.item()
+        found = self.slopes[index := self.order.index(item)]
+        return found if index.ndim or isinstance(found, Value) else found.item()
 
     def __repr__(self) -> str:
         return f"Gradients(of {len(self.order.positions)} values)"

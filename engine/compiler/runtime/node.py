@@ -142,7 +142,7 @@ class CompiledCall(Joint):
         if deliver and taps:
             whole = dict(zip(function.seeded, by_output, strict=True))
             whole.update(zip(function.sources, taps, strict=True))
-            self.gradients = (np.concatenate(list(whole.values()), None) + 0.0).tolist()
+            self.gradients = (_flat(list(whole.values())) + 0.0).data
         if deliver and self.stored:
             with _delivering:
                 for k, gradient in zip(function.passed, passed, strict=True):

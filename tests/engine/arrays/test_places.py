@@ -52,3 +52,16 @@ def test_the_shape_of_strided_positions_is_found(axes):
     positions = np.tensordot(strides, np.indices(shape), 1).ravel()
     folded = positions.reshape(even_shape(positions))
     assert all(np.ptp(np.diff(folded, axis=k)) == 0 for k in range(folded.ndim))
+
+
+@pytest.mark.parametrize("make", [lambda W: W, lambda W: W[[1, 0]], Leaves, lambda W: W[0]])
+def test_a_gradient_of_none_starts_afresh_and_other_non_numbers_are_refused(make):
+    W = values([1.0, 2.0])
+    (W * W).sum().backward()
+    x = make(W)
+    x.grad = None
+    assert not np.any(x.grad)
+    for field, bad in [("data", None), ("data", "1.5"), ("grad", [None, 1]), ("data", 1j)]:
+        with pytest.raises(TypeError, match="real number"):
+            setattr(x, field, bad)
+    assert W.data.tolist() == [1, 2]

@@ -180,3 +180,17 @@ def test_a_call_keeps_the_leaves_and_the_numbers_that_it_was_passed():
     y.backward()
     assert (leaf.grad, W[0, 1].grad, W[1, 0].grad) == (4, 0, 6)
     assert any(x is leaf for x in y.parents)
+
+
+def test_compiled_gradients_are_found_by_the_leaves_that_an_item_holds_now():
+    W, b = values([[1.0, 2.0], [3.0, 4.0]]), values([5.0])
+    leaves = engine.Leaves.joined([engine.Leaves(b), engine.Leaves(W)])
+    f = jit(lambda: engine.gradient(lambda: (W * W).sum() * b[0], engine.Params([W, b])))
+    for _ in range(2):
+        assert f()[W].tolist() == [[10, 20], [30, 40]]
+        assert f()[leaves].tolist() == [30, 10, 20, 30, 40]
+    found = f()
+    W[0] = W[0, ::-1].copy()
+    leaves.reverse()
+    assert found[W].tolist() == [[20, 10], [30, 40]]
+    assert found[leaves].tolist() == [40, 30, 20, 10, 30]
