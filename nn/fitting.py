@@ -69,13 +69,22 @@ def predict(model: Model, X: Any) -> NDArray[Any]:
         with modes.within("predict"):
             result: NDArray[Any] | None = shapes.outputs(model, data, shape)
             if result is None:
-                result = np.asarray(fast.map(data))
+                result = _stacked(fast.map(data))
                 shapes.note(shape, result.dtype)
     except (ValueError, TypeError) as error:
         if array.ndim == 1:
             error.add_note("X is flat, so each number is a sample. For one sample, pass [x].")
         raise
     return result[:, None] if result.ndim == 1 else result
+
+
+def _stacked(outputs: Any) -> NDArray[Any]:
+    if isinstance(outputs, (tuple, list, dict)):
+        raise TypeError(
+            f"predict gives one array, and this model returns a {type(outputs).__name__} of parts "
+            "that do not form one. Pick a part, as in predict(lambda x: model(x)[0], X)."
+        )
+    return np.asarray(outputs)
 
 
 def _numbers(model: Model) -> Any:

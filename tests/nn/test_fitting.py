@@ -253,6 +253,12 @@ def test_a_loaded_model_trains_and_predicts(tmp_path):
     assert nn.predict(model, X[:0]).shape == (0, 3)
 
 
+@pytest.mark.parametrize("model", [lambda x: (x, x[0]), lambda x: [x, x[:1]], lambda x: {"y": x}])
+def test_predict_says_to_pick_one_of_unlike_outputs(model):
+    with pytest.raises(TypeError, match="Pick a part"):
+        nn.predict(model, np.ones((3, 2)))
+
+
 def test_predict_says_how_to_pass_one_sample():
     with pytest.raises(ValueError, match=r"For one sample, pass \[x\]"):
         nn.predict(classifier(), X[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import Enum
+from functools import lru_cache
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -129,17 +130,22 @@ def _slot(x: Any) -> Slot | None:
     kind = type(x)
     if kind in _NUMBERS:
         return _NUMBERS[kind] if kind is not int or abs(x) <= EXACT else None
+    if kind is np.ndarray and x.dtype.kind in "fiub":
+        return _array_slot(x.dtype, x.shape)
     if isinstance(x, Value):
         return _value_slot([x])
     if kind is list or kind is tuple:
         item = _shared_slot(x) if x else None
         return item and Slot(*item[:2], (len(x), *item.shape), item.is_value, (kind, *item.lists))
-    if kind is np.ndarray and x.dtype.kind in "fiub":
-        return Slot(np.ndarray, readable(x.dtype), x.shape)
     is_plain = isinstance(x, np.ndarray) and not isinstance(x, (np.ma.MaskedArray, np.matrix))
     if is_plain and x.dtype == object and any(isinstance(item, Value) for item in elements(x)):
         return Slot(np.ndarray, _value_slot(x).dtype, x.shape, is_value=True)
     return None
+
+
+@lru_cache(maxsize=1024)
+def _array_slot(dtype: DType, shape: tuple[int, ...]) -> Slot:
+    return Slot(np.ndarray, readable(dtype), shape)
 
 
 def stored_slot(x: Any) -> Slot | None:

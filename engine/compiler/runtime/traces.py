@@ -111,8 +111,9 @@ class Traced:
         if pack(self.trace.implicit(), more) != self.trace.hidden:
             return False
         for array in self.trace.overwritten:
-            if any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in pieces):
-                raise tracing.refusal(_PASSED_AND_CHANGED)
+            for x in pieces:
+                if isinstance(x, np.ndarray) and np.may_share_memory(x, array):
+                    raise tracing.refusal(_PASSED_AND_CHANGED)
         pieces += more
         return True
 

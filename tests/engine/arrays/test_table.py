@@ -84,6 +84,17 @@ def test_eager_derivatives_match_finite_differences(functions, line):
     np.testing.assert_allclose(flat(bends), expected, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("line", GROUPS["views"].strip().splitlines())
+def test_views_of_passed_leaves_get_the_eager_gradients(functions, line):
+    def f(inputs):
+        return mixed(functions[line](**inputs))
+
+    leaves = {name: values(x) if np.ndim(x) else Value(x) for name, x in INPUTS.items()}
+    engine.jit(f)(leaves).backward()
+    found = flat({name: x.grad for name, x in leaves.items()})
+    np.testing.assert_allclose(found, flat(grad(f)(INPUTS)), 1e-7, 1e-9)
+
+
 @pytest.mark.parametrize("line", LINES)
 def test_compiled_results_and_gradients_are_the_same(functions, line):
     function = functions[line]

@@ -41,8 +41,10 @@ def base_of(array: NDArray[Any]) -> NDArray[Any]:
 
 def in_memory_order(base: NDArray[Any]) -> NDArray[Any] | None:
     """Return an array with its axes in the order of its memory, if that has no gaps."""
+    if base.flags.c_contiguous:
+        return base
     ordered = base.transpose(np.argsort(base.strides, kind="stable")[::-1].tolist())
-    return base if base.flags.c_contiguous else ordered if ordered.flags.c_contiguous else None
+    return ordered if ordered.flags.c_contiguous else None
 
 
 def strided(view: View, shape: Sequence[int], offset: int, strides: Sequence[int]) -> View:
