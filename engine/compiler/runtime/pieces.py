@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.arrays.array import Array, as_array, floats
-from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, stored_at
+from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, stored_at, unpack
 from engine.value import Value
 
 _PYTHONS = (float, int, bool, Value)
@@ -49,11 +49,9 @@ def first_row(slot: Slot, column: NDArray[Any]) -> Any:
 
 def result(signature: Signature, arrays: Iterator[NDArray[Any]]) -> Any:
     """Return what one call returns."""
-    if isinstance(signature, Slot):
+    if type(signature) is Slot:
         return rebuilt(signature, next(arrays))
-    if isinstance(signature, Fixed):
-        return signature.thing
-    return signature.container.fill([result(item, arrays) for item in signature.items])
+    return unpack(signature, lambda slot: rebuilt(slot, next(arrays)))
 
 
 def stacked(signature: Signature, arrays: Iterator[NDArray[Any]]) -> Any:
