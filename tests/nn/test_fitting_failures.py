@@ -1,8 +1,12 @@
 """What `fit` raises, and the weights that it leaves."""
 
 import copy
+import gc
+import inspect
+import itertools
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -36,18 +40,50 @@ def test_ctrl_c_keeps_the_weights_of_a_whole_step():
     optimizer, data = Counting(model, 0.0), (np.ones((20_000, 3)), np.ones(20_000))
     fit(model, *data, None, optimizer, 1, 1)
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     try:
         for delay in np.linspace(0.001, 0.02, 12):
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                fit(model, *data, None, optimizer, 10_000, 1)
+                # It repeats, as Python drops one that comes in a finalizer of some garbage.
+                signal.setitimer(signal.ITIMER_REAL, delay, 2)
+                fit(model, *data, None, optimizer, 100_000, 1)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             (steps,) = set(model.parameters().data)
             model.parameters().grad = 0
             optimizer.step()
             assert set(model.parameters().data) == {steps + 1}
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         signal.signal(signal.SIGALRM, before)
+
+
+def test_ctrl_c_stops_fit_in_whichever_call_it_comes():
+    """NumPy calls some Python from C and drops what that raises, as when a class is a dtype."""
+    model = classifier()
+    optimizer, calls, stops = nn.Adam(model), itertools.count(), 0
+
+    def interrupt(frame, event, arg):
+        is_entry = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_entry and next(calls) == stops:
+            raise KeyboardInterrupt
+
+    fit(model, X, LABELS, None, optimizer, 1)
+    gc.disable()
+    try:
+        while True:
+            calls = itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                fit(model, X, LABELS, None, optimizer, 1)
+                break
+            except KeyboardInterrupt:
+                stops += 1
+            finally:
+                sys.setprofile(None)
+    finally:
+        gc.enable()
+    assert 50 < next(calls) <= stops  # the one that ended ran out of calls to interrupt
 
 
 def test_a_nan_loss_names_its_step_and_leaves_the_weights_from_before_it():

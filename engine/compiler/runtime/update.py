@@ -106,10 +106,9 @@ class Update:
 
     def traced(self, dtype: DType) -> Traced:
         """Trace the rule for weights of one type, unless nothing that it read has changed."""
-        number, sample = Slot(Value, dtype, is_value=True), Value(0.0)
+        number, values = Slot(Value, dtype, is_value=True), np.array([Value(0.0)], object)
         args = (number, number, _FLOAT, _FLOAT, *[number] * self.states)
-        pieces = [sample, sample, 0.0, 1.0, *[sample] * self.states]
-        columns = [np.array([x], type(x)) for x in pieces]
+        columns = [values, values, np.zeros(1), np.ones(1), *[values] * self.states]
         traced = self._traces.settled(self.rule, Key(args, rows=len(args)), columns, False)
         trace, count = traced.trace, sum(int(np.prod(slot.shape)) for slot in traced.results)
         if trace.stores or any(slot.is_value for slot in traced.slots[len(args) :]):
