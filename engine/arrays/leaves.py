@@ -108,7 +108,7 @@ class Leaves(list[Value]):
     def zero_grad(self) -> None:
         """Set every leaf's gradient to zero."""
         for run in self.places.runs:
-            run.grad_bytes.fill(0)
+            run.zero_grad()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Leaves, (list(self),)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter, itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -61,10 +63,15 @@ class Run:
         """The leaves' numbers, in place."""
         return self.store.data[self.start : self.stop]
 
-    @cached_property
+    @property
     def grad_bytes(self) -> NDArray[np.uint8]:
-        """The gradients' memory. NumPy fills bytes several times faster than floats."""
+        """The gradients' memory."""
         return self.store.grad[self.start : self.stop].view(np.uint8)
+
+    @cached_property
+    def zero_grad(self) -> Callable[[], None]:
+        """Clears it by packing pad bytes, which starts sooner than any of NumPy's ways."""
+        return partial(Struct(f"{self.grad_bytes.size}x").pack_into, self.grad_bytes.data, 0)
 
 
 class Places:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.watching import likeness
+from engine.watching.probes import Probe
 
 _UNROLLED = 200  # more tests of one form than this become a loop, which compiles sooner
 _ALIKE = 8  # and so do those of more objects that are tested alike, which also runs sooner
@@ -26,6 +27,7 @@ class Fact(NamedTuple):
     what: str
     test: str
     operands: tuple[Any, ...]
+    probes: Callable[[], list[Probe]] = list  # a quicker way to see that it holds, if there is one
 
     def holds(self) -> bool:
         with suppress(Exception):  # what was there has gone

@@ -6,9 +6,9 @@ import array
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
-from functools import lru_cache
+from functools import lru_cache, partial
 from keyword import iskeyword
-from types import CellType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from engine.arrays.array import Array, places_of
 from engine.arrays.leaves import Leaves
 from engine.arrays.seal import seal_of
 from engine.value import Value
+from engine.watching import probes
 from engine.watching.facts import Fact, all_of
 from engine.watching.likeness import (
     ABSENT,
@@ -77,8 +78,12 @@ class Watch:
     def attribute(self, owner: Any, name: str, what: str = "an attribute") -> Any:
         """Watch and return what `owner` itself stores as `name`, or ABSENT. No property is run."""
         place = Place(owner, name, found := stored(owner, name))
-        if issubclass(type(owner), type):
+        is_global = type(owner) is ModuleType and not name.startswith("__")
+        if is_global or issubclass(type(owner), type):
             self._keep(".", place, _item(vars(owner), name, found, what))
+        elif type(owner) is FunctionType and name == "__code__":
+            fact = _is(found, "{1}.__code__", what, owner)
+            self._keep(".", place, fact._replace(probes=partial(probes.code, owner, found)))
         elif found is not ABSENT and _is_direct(type(owner), name):  # type: ignore[arg-type]
             self._keep(".", place, _is(found, "{1}." + name, what, owner))
         else:
@@ -165,6 +170,10 @@ class Watch:
 
     def checker(self) -> Callable[[], bool]:
         """Return a fast function that says whether all that is recorded so far still holds."""
+        return all_of(self.facts())
+
+    def facts(self) -> list[Fact]:
+        """List what the checker tests."""
         facts: list[Fact] = []
         rows: dict[str, list[Any]] = {_ROW: [], _LEAVES: []}
         for fact in self._facts():
@@ -177,7 +186,7 @@ class Watch:
         if rows[_LEAVES]:
             operands = Leaves.edits, [self._edits], _others_edited, *_columns(rows[_LEAVES])
             facts.append(Fact("", "{0} == {1} or {2}({1}, {3}, {4})", operands))
-        return all_of(facts)
+        return facts
 
     def change(self) -> str | None:
         """Describe the first change, or return None if there is none."""
@@ -225,11 +234,12 @@ class Watch:
             left = missing - self._forgotten.get(id(owner), set())
             if view and not isinstance(owner, threading.local):  # which has one for each thread
                 owner, view = vars(owner), ""
+            quick = list if view else partial(probes.items, owner, left)
             if len(left) > _FEW:
-                yield Fact(what, f"{{0}}{view}.keys().isdisjoint({{1}})", (owner, left))
+                yield Fact(what, f"{{0}}{view}.keys().isdisjoint({{1}})", (owner, left), quick)
             elif left:
                 tests = (f"{{{k + 1}}} not in {{0}}{view}" for k in range(len(left)))
-                yield Fact(what, " and ".join(tests), (owner, *left))
+                yield Fact(what, " and ".join(tests), (owner, *left), quick)
         yield from self._readings.values()
 
 
@@ -248,11 +258,12 @@ def _is(found: Any, source: str, what: str, *operands: Any) -> Fact:
 
 
 def _item(mapping: Mapping[Any, Any], key: Any, found: Any, what: str) -> Fact:
+    quick = partial(probes.items, mapping, [key], found)
     if found is ABSENT:
-        return Fact(what, "{1} not in {0}", (mapping, key))
+        return Fact(what, "{1} not in {0}", (mapping, key), quick)
     # Indexing a defaultdict would put back a key that has gone.
     source = "{1}.get({2}, ABSENT)" if hasattr(mapping, "__missing__") else "{1}[{2}]"
-    return _is(found, source, what, mapping, key)
+    return _is(found, source, what, mapping, key)._replace(probes=quick)
 
 
 def _keys(saved: Iterable[Any], source: str, what: str, owner: Any, forgotten: set[Any]) -> Fact:
@@ -304,10 +315,12 @@ def _array(live: Any, what: str) -> tuple[Any, Fact]:
         view = f"tobytes({view if flipped else '{1}'})"
     test = f"{{1}}.dtype is {{3}} and ({{0}} == {view}) is True"
     operands: tuple[Any, ...] = (memory, live, live.shape, live.dtype, saved)
+    saved = saved.T if flipped else saved
+    quick: Any = partial(probes.array, live, saved, memory)
     if (seal := seal_of(live)) is not None:
-        test = f"({{5}}() and {{1}}.strides == {{6}} or {test})"
+        test, quick = f"({{5}}() and {{1}}.strides == {{6}} or {test})", list
         operands += seal.holds, live.strides
-    return saved.T if flipped else saved, Fact(what, "{1}.shape == {2} and " + test, operands)
+    return saved, Fact(what, "{1}.shape == {2} and " + test, operands, quick)
 
 
 def _leads_on(entries: Iterable[Any]) -> bool:

@@ -46,7 +46,7 @@ def capture(
     except Exception as error:
         error.__traceback__ = _users_frames(error.__traceback__)
         raise
-    trace.unchanged, trace.change = captures.checker(), captures.change
+    trace.facts, trace.change = captures.facts, captures.change
     return trace
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from engine.compiler.capture.signature import Signature
 from engine.compiler.ir.form import Block, Buffer, Var
 from engine.value import Value
+from engine.watching.facts import Fact
 
 
 @dataclass(eq=False)
@@ -49,8 +50,8 @@ class Trace:
     leaves: list[Iterable[Value]] = field(default_factory=list)  # as met, some of them twice
     constants: dict[Buffer, NDArray[Any]] = field(default_factory=dict)
     row: Buffer | None = None  # an integer cell that must differ between rows that share keys
-    unchanged: Callable[[], bool] = field(init=False)  # whether it holds for the next call
-    change: Callable[[], str | None] = field(init=False)  # if not, why
+    facts: Callable[[], list[Fact]] = field(init=False)  # that must hold for it to serve a call
+    change: Callable[[], str | None] = field(init=False)  # which of them does not
     # Integer arguments that it holds only for, by their position among the pieces.
     fixed: dict[int, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for explain: each loop unrolled, and why

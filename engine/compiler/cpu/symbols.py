@@ -21,6 +21,7 @@ def _library(name: str) -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+@cache
 def address(name: str) -> int | None:
     """Return where a function of Python, of the system or of the C library is, if there is one."""
     home = "python" if name.startswith("Py") else "system" if name[0].isupper() else "c"
@@ -28,9 +29,14 @@ def address(name: str) -> int | None:
     return function and ctypes.cast(function, ctypes.c_void_p).value
 
 
-@cache
-def c_function(name: str) -> str:
-    """Return the name under which code calls it. One that the linker missed would end Python."""
-    if address(name) is None:
+def required(name: str) -> int:
+    """Return where a function is. A call of one that is missing would end Python."""
+    if (found := address(name)) is None:
         raise ValueError(f"the C library here has no function {name}")
+    return found
+
+
+def c_function(name: str) -> str:
+    """Return the name under which code calls a function."""
+    required(name)
     return PREFIX + name

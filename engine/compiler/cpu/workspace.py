@@ -14,25 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.compiler import tuning
-from engine.compiler.cpu import hints, native
-from engine.compiler.cpu.builder import (
-    I8,
-    I32,
-    I64,
-    POINTER,
-    VOID,
-    Code,
-    Register,
-    Source,
-    Variable,
-)
+from engine.compiler.cpu import builtin, hints, native
+from engine.compiler.cpu.builder import I32, I64, POINTER, VOID, Code, Register, Source, Variable
+from engine.compiler.cpu.builtin import DATA_FIELD, data_of, python
 from engine.compiler.cpu.kernel import ADDRESS, CAPACITY, LENGTH, Handler, Word
 from engine.compiler.cpu.memory import Place, aligned
-from engine.compiler.cpu.symbols import c_function
 from engine.compiler.ir.form import OPEN, Buffer
-
-DATA_FIELD = object.__basicsize__  # NumPy's C interface has an array's address after its header
-_METH_FASTCALL = 0x80
 
 
 @dataclass(eq=False)
@@ -69,39 +56,31 @@ def room(size: int) -> NDArray[np.uint8]:
     return memory[-address_of(memory) % tuning.ALIGNMENT :][:size]
 
 
-def _python(code: Code, returns: Any, name: str, *arguments: Register) -> Register:
-    return code.call(returns, c_function(name), *arguments)
-
-
 @cache
 def _entry() -> Source:
-    """A built-in function, which Python enters five times sooner than it does one of ctypes.
-
-    Its `self` is the shared memory, and its arguments are the externals.
-    """
-    code = Code(POINTER, POINTER, I64)
+    """A built-in function. Its `self` is the shared memory, and its arguments are the externals."""
+    code = builtin.method()
     memory, arrays, count = code.parameters
-    shared = memory.at(I8, DATA_FIELD).load(POINTER)
+    shared = data_of(memory)
     word = [shared.at(I64, int(word)) for word in Word]
     with code.loop(count) as k:
-        data = arrays.at(I64, k).load(POINTER).at(I8, DATA_FIELD).load(POINTER)
-        word[Word.EXTERNALS].at(I64, k).store(data)
+        word[Word.EXTERNALS].at(I64, k).store(data_of(arrays.at(I64, k).load(POINTER)))
     is_long, thread, result = (
         word[Word.LONG].load(I64).differs(0),
         Variable(shared),
         Variable(memory),
     )
     with code.when(is_long):
-        thread.value = _python(code, POINTER, "PyEval_SaveThread")
+        thread.value = python(code, POINTER, "PyEval_SaveThread")
     root, private, table = (word[k].load(POINTER) for k in (Word.CODE, Word.PRIVATE, Word.TABLE))
     code.call(VOID, root, shared, private, table, count.like(0), count.like(1))
     with code.when(is_long):
-        _python(code, VOID, "PyEval_RestoreThread", thread.value)
+        python(code, VOID, "PyEval_RestoreThread", thread.value)
     with code.when(shared.load(I64).differs(0)):
         shared.store(count.like(0))
-        _python(code, VOID, "PyErr_Restore", *(w.load(POINTER) for w in word[Word.ERROR :][:3]))
+        python(code, VOID, "PyErr_Restore", *(w.load(POINTER) for w in word[Word.ERROR :][:3]))
         result.value = Register(code, POINTER, "null")
-    _python(code, VOID, "Py_IncRef", result.value)
+    python(code, VOID, "Py_IncRef", result.value)
     return code.finish(result.value)
 
 
@@ -111,21 +90,21 @@ def _ask() -> Source:
     code = Code(POINTER, I64, POINTER)
     shared, number, words = code.parameters
     word = [shared.at(I64, int(word)) for word in Word]
-    state = _python(code, I32, "PyGILState_Ensure")
+    state = python(code, I32, "PyGILState_Ensure")
     with code.when(shared.load(I64).equals(0)):
-        given = [_python(code, POINTER, "PyLong_FromLongLong", x) for x in (number, words.to(I64))]
-        both = _python(code, POINTER, "PyTuple_New", number.like(2))
+        given = [python(code, POINTER, "PyLong_FromLongLong", x) for x in (number, words.to(I64))]
+        both = python(code, POINTER, "PyTuple_New", number.like(2))
         for position, x in enumerate(given):
-            _python(code, I32, "PyTuple_SetItem", both, number.like(position), x)
+            python(code, I32, "PyTuple_SetItem", both, number.like(position), x)
         serve = word[Word.SERVE].load(POINTER)
-        result = _python(code, POINTER, "PyObject_CallObject", serve, both)
+        result = python(code, POINTER, "PyObject_CallObject", serve, both)
         with code.when(result.to(I64).equals(0) & shared.load(I64).equals(0)):
-            _python(code, VOID, "PyErr_Fetch", *word[Word.ERROR :][:3])
+            python(code, VOID, "PyErr_Fetch", *word[Word.ERROR :][:3])
             shared.store(number.like(1))
-        _python(code, VOID, "PyErr_Clear")
+        python(code, VOID, "PyErr_Clear")
         for x in (both, result):
-            _python(code, VOID, "Py_DecRef", x)
-    _python(code, VOID, "PyGILState_Release", state)
+            python(code, VOID, "Py_DecRef", x)
+    python(code, VOID, "PyGILState_Release", state)
     return code.finish()
 
 
@@ -134,26 +113,9 @@ def door_sources() -> list[Source]:
     return [_entry(), _ask()]
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("code", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
 @cache
-def _doors() -> tuple[Callable[[NDArray[Any], object], Callable[..., object]], int]:
-    """Return what makes the way in for some shared memory, and the address of the way back."""
-    entry, ask = native.compiled(door_sources()).values()
-    definition = _MethodDef(b"run", entry.address, _METH_FASTCALL, None)
-    # Python reads the definition even while it frees a function at shutdown.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, entry, ask)))
-    anything = ctypes.py_object
-    signature = ctypes.PYFUNCTYPE(anything, ctypes.c_void_p, anything, anything)
-    make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    return lambda memory, kept: make(ctypes.addressof(definition), memory, kept), ask.address
+def _way_back() -> native.Function:
+    return native.compiled(door_sources())[_ask()]
 
 
 class Workspace:
@@ -173,7 +135,7 @@ class Workspace:
         for buffer, home in machine.homes.items():
             for base in bases if home.private else [0]:
                 self.memory[base + home.offset :][: home.size * (OPEN in buffer.shape)] = 0
-        make, ask = _doors()
+        make, ask = builtin.binder(_entry()), _way_back().address
         me = weakref.proxy(self)  # with no cycle, the memory goes as soon as its owner does
         self._serve = lambda number, words: machine.handlers[number](me, words)
         private = address_of(self.memory) + start
@@ -183,7 +145,7 @@ class Workspace:
 
     def standalone(self) -> Callable[..., object]:
         """Return `enter` as a function that keeps this workspace alive."""
-        return _doors()[0](self.memory, self)
+        return builtin.binder(_entry())(self.memory, self)
 
     def grow(self, buffer: Buffer, size: int, filled: bool, words: int) -> None:
         """Lengthen a buffer with entries of `size` bytes, given its record and a position."""

@@ -50,6 +50,18 @@ class Function:
     rows: tuple[int, int] = (0, 0)  # the fewest and the most that it takes
     calls: int = 0
 
+    def __post_init__(self) -> None:
+        self.title = f"jit({self.name})"
+        self.weights = [shaped(store.data, store) for store in self.stores]
+        self.gradients = [shaped(store.grad, store) for store in self.stores]
+        # An array for each external between the inputs and the outputs.
+        self.captured_arrays = [*self.weights, *self.constants.values()]
+        self.spare: list[Any] = []  # the arrays of calls that have been dropped
+        self.is_one_value = [self.outputs[k].shape for k in self.seeded] == [()]
+        # Whether a call keeps what a backward pass needs, rather than run again for one.
+        # One number is taken for a loss, unless it is of so many rows as to be a score.
+        self.expects_backward = self.is_one_value and self.rows[1] <= tuning.TILE
+
     @cached_property
     def externals(self) -> list[Buffer]:
         return [*self.inputs, *self.stores.values(), *self.constants, *self.outputs]
@@ -58,18 +70,6 @@ class Function:
     def code(self) -> Code:
         """The body alone."""
         return Code(Program(self.externals, self.body))
-
-    @property
-    def expects_backward(self) -> bool:
-        """Whether a call should keep what a backward pass needs, rather than run again for one.
-
-        One number is taken for a loss, unless it is of so many rows as to be a score.
-        """
-        return (self.is_one_value and self.rows[1] <= tuning.TILE) or "both_ways" in vars(self)
-
-    @cached_property
-    def is_one_value(self) -> bool:
-        return [self.outputs[k].shape for k in self.seeded] == [()]
 
     @cached_property
     def both_ways(self) -> Code:
@@ -113,10 +113,6 @@ class Function:
         )  # fmt: skip
 
     @cached_property
-    def title(self) -> str:
-        return f"jit({self.name})"
-
-    @cached_property
     def taps(self) -> dict[int, Buffer]:
         """For some outputs, a buffer to get the whole gradient."""
         return {k: Buffer(self.outputs[k].shape, x.dtype, "tap") for k, x in self.sources.items()}
@@ -125,19 +121,6 @@ class Function:
     def wanted(self) -> list[Buffer]:
         """What gets a gradient."""
         return [*(self.inputs[k] for k in self.passed), *self.stores.values()]
-
-    @cached_property
-    def weights(self) -> list[NDArray[Any]]:
-        return [shaped(store.data, store) for store in self.stores]
-
-    @cached_property
-    def captured_arrays(self) -> list[NDArray[Any]]:
-        """An array for each external between the inputs and the outputs."""
-        return [*self.weights, *self.constants.values()]
-
-    @cached_property
-    def gradients(self) -> list[NDArray[Any]]:
-        return [shaped(store.grad, store) for store in self.stores]
 
     @cached_property
     def leaves(self) -> tuple[Value, ...]:
@@ -157,11 +140,6 @@ class Function:
         """Arrays to stand, before the pause, for those that only the backward pass touches."""
         more = self.both_ways.program.externals[len(self.externals) + len(self.stores) :]
         return [np.empty(x.shape, x.dtype) for x in more]
-
-    @cached_property
-    def spare(self) -> list[Any]:
-        """The arrays of calls that have been dropped."""
-        return []
 
     def blanks(self, rows: int = 0) -> list[NDArray[Any]]:
         """Return new arrays for the outputs."""

@@ -39,7 +39,7 @@ def run(function: Function, slots: Sequence[Slot], pieces: Sequence[Any], rows: 
     values = iter(made)
     return [
         np.fromiter(values, object, x.size).reshape(x.shape) if k in function.seeded else x.copy()
-        for k, x in enumerate(call.frame.outputs)
+        for k, x in enumerate(call.outputs)
     ]
 
 
@@ -80,47 +80,41 @@ class _Stored(NamedTuple):
             store.reached = True
 
 
-class _Frame:
-    """The weights as a call saw them, and its outputs. Once dropped, they serve another call."""
-
-    __slots__ = ("arrays", "outputs", "spare", "weights")
-
-    def __init__(self, function: Function) -> None:
-        self.spare = function.spare
-        try:
-            self.weights, self.outputs, self.arrays = self.spare.pop()
-        except IndexError:
-            weights = [aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in function.weights]
-            self.weights, self.outputs = weights, function.blanks()
-            self.arrays = [*weights, *function.constants.values(), *self.outputs]
-
-    def __del__(self) -> None:
-        if len(self.spare) < 2 and hasattr(self, "arrays"):
-            self.spare.append((self.weights, self.outputs, self.arrays))
-
-
 class CompiledCall(Joint):
-    """The op of one call. It holds its own copy of all that the call read, and the workspace."""
+    """The op of one call. It holds its own copy of all that the call read, and its outputs.
+
+    It also holds the workspace until `backward()`. Another backward pass runs the call again.
+    """
+
+    paused: Any = None
 
     def __init__(
         self, function: Function, inputs: Arrays, stored: dict[int, _Stored], weights: Arrays
     ) -> None:
         super().__init__(function.title)
         self.function, self.inputs, self.stored = function, inputs, stored
-        self.frame = frame = _Frame(function)
-        self.paused: Any = None  # until the code for both ways has run
+        try:
+            self.weights, self.outputs, self.own = function.spare.pop()
+        except IndexError:
+            self.weights = [aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in weights]
+            self.outputs = function.blanks()
+            self.own = [*self.weights, *function.constants.values(), *self.outputs]
         if function.expects_backward:
-            arrays = [*inputs, *frame.arrays, *weights, *function.unused]
-            self.paused = function.both_ways.run(arrays, frame.outputs)
+            arrays = [*inputs, *self.own, *weights, *function.unused]
+            self.paused = function.both_ways.run(arrays, self.outputs)
         else:
-            for copy, array in zip(frame.weights, weights, strict=True):
+            for copy, array in zip(self.weights, weights, strict=True):
                 copy[...] = array
-            function.code.run([*inputs, *frame.arrays], frame.outputs)
+            function.code.run([*inputs, *self.own], self.outputs)
+
+    def __del__(self) -> None:
+        if hasattr(self, "own") and len(spare := self.function.spare) < 2:
+            spare.append((self.weights, self.outputs, self.own))
 
     def values(self, parents: Sequence[Value]) -> list[Value]:
         """Make a Value for each number of the seeded outputs."""
         if self.function.is_one_value:  # a loss, whose every step in training comes this way
-            self.results = [self.frame.outputs[self.function.seeded[0]].item()]
+            self.results = [self.outputs[self.function.seeded[0]].item()]
             return [Hub(self, tuple(parents))]
         return joined(self, parents, _flat(self._seeded()))
 
@@ -129,8 +123,10 @@ class CompiledCall(Joint):
         if not function.is_one_value:
             return super().send(node, g)
         self.gradients = [g + 0.0]
-        seed = np.array(g + 0.0, self.frame.outputs[function.seeded[0]].dtype)
-        return node._parents, self._shares([seed], deliver=True)
+        seed = np.array(g + 0.0, self.outputs[function.seeded[0]].dtype)
+        shares = self._shares([seed], deliver=True)
+        self.paused = None  # so the next step finds the workspace free, and in the caches
+        return node._parents, shares
 
     def pull(self, seeds: NDArray[Any], deliver: bool) -> list[float | None]:
         """Return each parent's share. The hidden leaves get theirs here if `deliver`."""
@@ -156,27 +152,28 @@ class CompiledCall(Joint):
         return [x if x or copysign(1, x) > 0 else None for x in shares.tolist()]
 
     def _sweep(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
-        function, frame, code = self.function, self.frame, self.function.both_ways
-        arrays = [*self.inputs, *frame.arrays, *frame.weights]
-        if self.paused is None:
-            self.paused = code.run([*arrays, *function.unused], frame.outputs)
+        function, paused = self.function, self.paused
+        arrays = [*self.inputs, *self.own, *self.weights]
+        if paused is None:
+            function.expects_backward = True
+            paused = self.paused = function.both_ways.run(arrays + function.unused, self.outputs)
         try:
-            return self._resume(arrays + seeds, deliver)
+            return self._resume(paused, arrays + seeds, deliver)
         except Careful:
-            pass
-        self.paused = code.version(careful=True).run([*arrays, *function.unused])
-        passed, held, taps = self._resume(arrays + seeds, deliver)
+            code = function.both_ways
+        paused = self.paused = code.version(careful=True).run(arrays + function.unused)
+        passed, held, taps = self._resume(paused, arrays + seeds, deliver)
         code.learn([*passed, *held, *taps])
         return passed, held, taps
 
-    def _resume(self, arrays: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
+    def _resume(self, paused: Any, arrays: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         """Return the gradients of the passed inputs, those of the Stores, and the taps."""
         function = self.function
         passed = [_blank(function.inputs[k]) for k in function.passed] if function.passed else []
         held = function.gradients if deliver else list(map(_nothing, function.stores.values()))
         taps = list(map(_nothing, function.taps.values())) if function.sources else []
         with _delivering:
-            self.paused.resume([*arrays, *passed, *held, *taps])
+            paused.resume([*arrays, *passed, *held, *taps])
         for store in function.stores if deliver else ():
             store.reached = True
         return passed, held, taps
@@ -189,8 +186,8 @@ class CompiledCall(Joint):
         flat = np.array([seed._data for seed in parents[count:]]) + 0.0
         flat[[seed is None for seed in seeds]] = -0.0
         arrays = [*self.inputs, *_split(flat, self._seeded())]
-        call = CompiledCall(function.derivative, arrays, self.stored, self.frame.weights)
-        ends = np.cumsum([output.size for output in call.frame.outputs])
+        call = CompiledCall(function.derivative, arrays, self.stored, self.weights)
+        ends = np.cumsum([output.size for output in call.outputs])
         shares = np.split(np.fromiter(call.values(parents), object), ends)
         passed, held = shares[: len(function.passed)], shares[len(function.passed) :]
         return [*self._loose(passed), *self._hidden(passed, held)]
@@ -205,10 +202,10 @@ class CompiledCall(Joint):
     def hidden_numbers(self) -> list[float]:
         """Their numbers, as the call saw them."""
         passed = [self.inputs[k] for k in self.function.passed]
-        return self._hidden(passed, self.frame.weights).tolist()  # type: ignore[no-any-return]
+        return self._hidden(passed, self.weights).tolist()  # type: ignore[no-any-return]
 
     def _seeded(self) -> Arrays:
-        return [self.frame.outputs[k] for k in self.function.seeded]
+        return [self.outputs[k] for k in self.function.seeded]
 
     def _loose(self, passed: Arrays) -> NDArray[Any]:
         """From an array for each passed input, take an entry for each parent."""

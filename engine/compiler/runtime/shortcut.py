@@ -238,7 +238,7 @@ class _Writer:
         )
         namespace: dict[str, Any] = self.names | {
             "ndarray": np.ndarray, "empty": np.empty, "recorders": recorders, "Careful": Careful,
-            "is_nested": is_nested, "unchanged": self.traced.trace.unchanged,
+            "is_nested": is_nested, "unchanged": self.traced.unchanged,
             "add_implicit": self.traced.add_implicit, "padded": lengths.padded,
             "ABSENT": ABSENT, "given": _given,
         }  # fmt: skip

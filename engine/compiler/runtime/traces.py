@@ -17,7 +17,9 @@ from engine.compiler.capture.capture import capture
 from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, ends, pack, slots
 from engine.compiler.capture.trace import Trace
 from engine.compiler.ir.form import BatchMean, New
+from engine.compiler.runtime.checker import checker
 from engine.compiler.runtime.pieces import first_row, result
+from engine.forking import cached_property
 from engine.structures import Container
 from engine.value import Value
 from engine.watching.likeness import ABSENT
@@ -70,6 +72,11 @@ class Traced:
         self.has_batch = any(isinstance(statement, BatchMean) for statement in self.trace.body)
         self.seconds = time.perf_counter() - started
         self.made: dict[Hashable, Any] = {}
+
+    @cached_property
+    def unchanged(self) -> Callable[[], bool]:
+        """Says whether the trace holds for the next call."""
+        return checker(self.trace.facts())
 
     def make(self, build: Callable[..., T], *how: Hashable) -> T:
         """Return `build(self, *how)`, which is called once."""
@@ -135,8 +142,7 @@ class Traces:
         """Return a trace that holds for this call. Append its `implicit` arguments to `pieces`."""
         candidates = self._by_key.get(key, ())
         for traced in candidates:
-            trace = traced.trace
-            holds = (not trace.fixed or traced.suits(pieces)) and trace.unchanged()
+            holds = (not traced.trace.fixed or traced.suits(pieces)) and traced.unchanged()
             if holds and (not implicit or traced.add_implicit(pieces)):
                 if traced is not candidates[0]:
                     self._by_key[key] = (traced, *(t for t in candidates if t is not traced))
@@ -156,7 +162,7 @@ class Traces:
         given = len(pieces)
         for _ in range(MOST_UNSETTLED):
             count, traced = self.count, self.get(function, key, pieces, implicit)
-            if count == self.count or traced.trace.unchanged():
+            if count == self.count or traced.unchanged():
                 return traced
             del pieces[given:]
         raise _unsettled(traced)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import attrgetter, call
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -160,7 +160,7 @@ class Rule:
         self.update = update
         dtypes = dict.fromkeys(store.data.dtype for store in update.kept)
         self.traces = {dtype: update.traced(dtype) for dtype in dtypes}
-        self._checks = [traced.trace.unchanged for traced in self.traces.values()]
+        self._checks = [traced.unchanged for traced in self.traces.values()]
         self.draws = any(traced.trace.implicit for traced in self.traces.values())
         self.masks = {s: Buffer(s.shape[::-1], BOOL, "trained") for s in update.masks}
         self.state = {
@@ -169,7 +169,10 @@ class Rule:
         }
 
     def unchanged(self) -> bool:
-        return all(map(call, self._checks))
+        for check in self._checks:  # noqa: SIM110
+            if not check():
+                return False
+        return True
 
     def key(self) -> Hashable:
         """Return something equal for rules that write the same loops."""
@@ -265,10 +268,12 @@ class _Applying:
         rule.emit(builder, weights, gradients, builder.load(lr), builder.load(step))
         externals = [lr, step, *weights.values(), *gradients.values(), *rule.externals()]
         self.rule, self.code = rule, Code(Program(externals, builder.block), checked=False)
-        self.own = [np.zeros(()), np.zeros((), INT)]
+        cells = np.zeros(1), np.zeros(1, INT)
+        self.cells: Any = [cell.data for cell in cells]  # a memoryview takes a number soonest
+        self.own = [cell.reshape(()) for cell in cells]
         self.own += [shaped(getattr(s, field), s) for field in ("data", "grad") for s in weights]
         self.arrays = [] if rule.draws else [*self.own, *rule.arrays()]
 
     def __call__(self, lr: float, step: int) -> None:
-        self.own[0][()], self.own[1][()] = lr, step
+        self.cells[0][0], self.cells[1][0] = lr, step
         self.code.usual.run(self.arrays or [*self.own, *self.rule.arrays()])

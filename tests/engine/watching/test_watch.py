@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from engine import Leaves, Value, values
+from engine.compiler.runtime.checker import checker
 from engine.watching.likeness import ABSENT
 from engine.watching.watch import Watch
 
@@ -19,10 +20,10 @@ def watching(container):
 
 
 def notices(watch, edit):
-    unchanged = watch.checker()
-    assert unchanged() is True and watch.change() is None
+    unchanged, probed = watch.checker(), checker(watch.facts())
+    assert unchanged() is probed() is True and watch.change() is None
     edit()
-    assert unchanged() is (watch.change() is None)
+    assert unchanged() is probed() is checker(watch.facts())() is (watch.change() is None)
     return not unchanged()
 
 

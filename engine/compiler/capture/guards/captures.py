@@ -28,6 +28,7 @@ from engine.compiler.capture.guards.reads import TESTED, WHOLE, Reads, Route, re
 from engine.derivatives import Params
 from engine.op import BUILT_IN, Op
 from engine.value import Value
+from engine.watching.facts import Fact
 from engine.watching.likeness import ABSENT, stored
 from engine.watching.watch import CONTAINERS, Place, Watch
 from engine.watching.watched import Unwatched, is_watched
@@ -86,9 +87,9 @@ class Captures:
                     keys = container if isinstance(container, dict) else ()
                     pending += [(container, k) for k in keys]
 
-    def checker(self) -> Callable[[], bool]:
-        """Return a fast function that says whether all is as it was."""
-        return self._watch.checker()
+    def facts(self) -> list[Fact]:
+        """List what is true for as long as all is as it was."""
+        return self._watch.facts()
 
     def change(self) -> str | None:
         """Describe the first change, if there is one."""

@@ -11,6 +11,7 @@ import pytest
 import nn
 from engine import Leaves, Value
 from engine.compiler.capture.guards.captures import Captures
+from engine.compiler.runtime.checker import checker
 from engine.watching.watched import reader
 
 PRELUDE = """
@@ -212,7 +213,7 @@ def test_an_edit_that_changes_the_result_is_noticed(case, source, monkeypatch):
     f, edit = load(case, source)
     before = repr(f(2.0))
     captures = traced(f)
-    unchanged = captures.checker()
+    unchanged = checker(captures.facts())
     assert unchanged(), captures.change()
     edit()
     assert not unchanged() and captures.change()
@@ -224,7 +225,7 @@ def test_unrelated_state_is_ignored(case):
     f, edit = load(case)
     captures = traced(f)
     edit()
-    assert captures.checker()(), captures.change()
+    assert checker(captures.facts())(), captures.change()
 
 
 @pytest.mark.parametrize("source", [True, False])
@@ -232,14 +233,14 @@ def test_unrelated_state_is_ignored(case):
 def test_what_a_function_writes_is_outside_and_listed_and_can_be_released(case, source):
     f, places = load(case, source)
     captures = traced(f)
-    assert not captures.checker()()
+    assert not checker(captures.facts())()
     found = {(id(owner), key) for owner, key, _ in captures.writes()}
     assert found == {(id(owner), key) for owner, key in places()}
     for owner, key in places():
         assert captures.is_outside(owner)
         captures.release(owner, key)
     f(3.0)
-    assert captures.checker()() and not captures.writes(), captures.change()
+    assert checker(captures.facts())() and not captures.writes(), captures.change()
 
 
 def test_releasing_a_place_releases_only_what_nothing_else_leads_to():
@@ -249,16 +250,16 @@ def test_releasing_a_place_releases_only_what_nothing_else_leads_to():
     assert captures.is_outside(lone[1:]) and not captures.is_outside(np.zeros(2))
     captures.release(box, "state")
     lone += 1
-    assert captures.checker()()
+    assert checker(captures.facts())()
     shared += 1
-    assert not captures.checker()()
+    assert not checker(captures.facts())()
 
 
 def test_a_file_that_was_edited_after_it_ran_does_not_mislead(tmp_path):
     namespace, path = {"a": 1, "b": SimpleNamespace(k=1)}, tmp_path / "edited.py"
     exec(compile("f = lambda: b.k * a", str(path), "exec"), namespace)
     path.write_text("f = lambda: b.k.a")
-    unchanged = Captures(namespace["f"]).checker()
+    unchanged = checker(Captures(namespace["f"]).facts())
     namespace["a"] = 2
     assert not unchanged()
 
@@ -274,9 +275,9 @@ def test_extras_are_searched_for_the_names_that_the_function_mentions():
     settings = SimpleNamespace(scale=1, other=1)
     captures = Captures(lambda x, s: x * s.scale, [settings])
     settings.other = 2
-    assert captures.checker()()
+    assert checker(captures.facts())()
     settings.scale = 2
-    assert not captures.checker()()
+    assert not checker(captures.facts())()
 
 
 @pytest.mark.parametrize("folder", ["project", "site-packages"])
@@ -292,9 +293,9 @@ def test_a_users_package_is_followed_wherever_it_lives(folder, body, tmp_path, m
     try:
         captures = Captures(f)
         f(0)
-        assert not captures.checker()()  # there is new code to read
+        assert not checker(captures.facts())()  # there is new code to read
         captures = Captures(f)
-        assert captures.checker()()
+        assert checker(captures.facts())()
         sys.modules["rates.table"].rate = 2
         assert captures.change() == "rate changed"
     finally:
@@ -324,9 +325,9 @@ def test_an_edit_to_a_pandas_object_is_noticed(edit):
     )
     captures = Captures(f)
     f(0)
-    assert captures.checker()(), captures.change()
+    assert checker(captures.facts())(), captures.change()
     edit()
-    assert not captures.checker()()
+    assert not checker(captures.facts())()
 
 
 def test_deep_and_circular_structures_are_searched_to_the_end():
@@ -335,9 +336,9 @@ def test_deep_and_circular_structures_are_searched_to_the_end():
         chain = SimpleNamespace(rest=[chain])
     last.rest = [chain]
     captures = Captures(lambda: chain.rest)
-    assert captures.checker()()
+    assert checker(captures.facts())()
     last.rest.pop()
-    assert not captures.checker()()
+    assert not checker(captures.facts())()
 
 
 def test_captures_hold_no_cycle():
@@ -348,7 +349,7 @@ def test_captures_hold_no_cycle():
 
     Captures(f)
     gc.collect()
-    assert Captures(f).checker()()
+    assert checker(Captures(f).facts())()
     assert gc.collect() == 0
 
 

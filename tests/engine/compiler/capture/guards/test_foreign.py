@@ -17,6 +17,7 @@ import nn
 from engine import Value, jit, maximum, watched
 from engine.compiler.capture.guards.captures import Captures
 from engine.compiler.capture.guards.origins import is_library
+from engine.compiler.runtime.checker import checker
 
 
 def follows(f, edit):
@@ -60,7 +61,7 @@ def test_a_slider_is_followed_and_its_figure_is_not(listed):
     slider = widgets.Slider(figure.add_subplot(211), "k", 0, 9, valinit=1)
     sliders, (line,) = [slider], figure.add_subplot(212).plot([1, 2])
     f = (lambda x: sum(s.val * x for s in sliders)) if listed else (lambda x: slider.val * x)
-    unchanged = Captures(f).checker()
+    unchanged = checker(Captures(f).facts())
     line.set_ydata([3, 4])
     assert unchanged()
     follows(f, lambda: slider.set_val(3))
