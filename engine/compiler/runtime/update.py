@@ -50,6 +50,7 @@ class Update:
             mask[index] = True
             if not mask.all():
                 self.masks[store] = mask
+        self._unshared = [store for store in self.kept if store not in self.masks]
         self._traces = Traces(getattr(rule, "__name__", "rule"))
         self._applying: _Applying | None = None
 
@@ -88,8 +89,8 @@ class Update:
             self._applying = _Applying(Rule(self))
         self._applying(lr, self.steps + 1)
         self.steps += 1
-        for store in self.kept:
-            store.reached &= store in self.masks  # where it does not hold others' leaves too
+        for store in self._unshared:
+            store.reached = False
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that puts the weights and the state back as they are now."""
