@@ -2,11 +2,13 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from engine.forking import in_child
 
 RARELY = 1_000_000  # new objects between two collections, in place of some hundreds
+_FEW = 300  # new objects, which cost less to search than it costs to put that off
+_AS_USUAL = nullcontext()
 
 _usual: list[int] = []  # the user's setting, while ours is in force
 _spared = 0  # objects that have grown old without a search
@@ -35,18 +37,30 @@ def _spare(count: int) -> bool:
 
 
 @contextmanager
-def collections_put_off(lasting: bool = False) -> Iterator[None]:
-    """Run a block that makes many objects, which mostly stay alive, or all do if `lasting`."""
+def _rarely() -> Iterator[int]:
+    """Raise the threshold for a block. It is given the user's setting, or 0 if that stays."""
     usual = gc.get_threshold()[0]
     if not (0 < usual < RARELY and gc.isenabled()):
-        yield
+        yield 0
         return
     try:
         _usual.append(usual)
         gc.set_threshold(RARELY)
-        yield
-        count = gc.get_count()[0]
-        if not (lasting and _spare(count)) and count > 10 * usual:
-            gc.collect(1)  # one search, where they would have had one in each young generation
+        yield usual
     finally:
         _restore()
+
+
+def making(count: int) -> AbstractContextManager[object]:
+    """Run a block that makes so many short-lived objects, which searches would only make old."""
+    return _rarely() if count > _FEW else _AS_USUAL
+
+
+@contextmanager
+def collections_put_off(lasting: bool = False) -> Iterator[None]:
+    """Run a block that makes many objects, which mostly stay alive, or all do if `lasting`."""
+    with _rarely() as usual:
+        yield
+        count = gc.get_count()[0]
+        if usual and not (lasting and _spare(count)) and count > 10 * usual:
+            gc.collect(1)  # one search, where they would have had one in each young generation

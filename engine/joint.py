@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backward import NO_GRADIENT, Shares
+from engine.collector import making
 from engine.op import Op, Operand
 from engine.value import Value, births, result
 
@@ -152,11 +153,12 @@ class Output(_Part):
     @staticmethod
     def all_of(hub: Value, numbers: Sequence[float]) -> list[Output]:
         """Make one for each number. A layer's activations are thousands, so each holds little."""
-        made = list(map(object.__new__, repeat(Output, len(numbers))))
-        parents = (hub,)
-        for k, node in enumerate(made):
-            node._data, node._index = numbers[k], k
-            node._parents, node._born = parents, next(births)
+        with making(len(numbers)):
+            made = list(map(object.__new__, repeat(Output, len(numbers))))
+            parents, born = (hub,), next(births)
+            for k, node in enumerate(made):
+                node._data, node._index = numbers[k], k
+                node._parents, node._born = parents, born
         return made
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from engine import tracing
+from engine.collector import making
 from engine.compiler.ir.form import F64, BatchMean, Literal, Statement, Store
 from engine.compiler.runtime.function import Function
 from engine.compiler.runtime.node import record, run
@@ -18,9 +19,10 @@ def call(traced: Traced, function: Function, pieces: list[Any]) -> Any:
     """Return what the function returns, and change what it changes."""
     if traced.is_loss:
         return record(function, traced.slots, pieces)[1][0]
-    outputs = iter(run(function, traced.slots, pieces))
-    returned = result(traced.result, outputs)
-    traced.commit(outputs)
+    with making(function.value_count):  # those that it assigns replace the last call's
+        outputs = iter(run(function, traced.slots, pieces))
+        returned = result(traced.result, outputs)
+        traced.commit(outputs)
     return returned
 
 

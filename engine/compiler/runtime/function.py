@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -57,6 +58,7 @@ class Function:
         # An array for each external between the inputs and the outputs.
         self.captured_arrays = [*self.weights, *self.constants.values()]
         self.spare: list[Any] = []  # the arrays of calls that have been dropped
+        self.value_count = sum(math.prod(self.outputs[k].shape) for k in self.seeded)
         self.is_one_value = [self.outputs[k].shape for k in self.seeded] == [()]
         # Whether a call keeps what a backward pass needs, rather than run again for one.
         # One number is taken for a loss, unless it is of so many rows as to be a score.
