@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.array import as_array, holds_values, is_stand_in
-from engine.arrays.basis import add_at, array, broadcast, cast, compiled, numbers, untraced, zeros
+from engine.arrays.basis import add_at, array, broadcast, cast, compiled, positions, untraced, zeros
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -213,7 +213,7 @@ def copyto(dst: Any, src: Any, casting: Any = None, where: Any = True) -> None:
 @implements("bincount")
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     """Compiled code needs a `minlength` that covers every bin."""
-    bins = numbers(x)
+    bins = positions(x)
     if recorder() and not minlength:
         raise unsupported("np.bincount without minlength", "Give it the number of bins.")
     length = minlength if recorder() else len(np.bincount(bins, minlength=minlength))

@@ -75,6 +75,12 @@ def numbers(x: Any) -> Any:
     return tracer.number(x) if (tracer := recorder()) else np.asarray(floats(x))
 
 
+def positions(x: Any) -> Any:
+    """Return indices as an array of integers that are wide enough for any length."""
+    x = numbers(x)
+    return cast(x, np.intp) if x.dtype.kind in "biu" else x
+
+
 def real_type(*arrays: Any) -> np.dtype[Any]:
     """Return the float type in which these are computed together."""
     if not recorder():

@@ -10,7 +10,7 @@ import numpy as np
 
 from engine import ops, special
 from engine.arrays.array import floats, holds_values, is_traced
-from engine.arrays.basis import array, cast, numbers, real_type, scalar
+from engine.arrays.basis import array, cast, compiled, numbers, real_type, scalar
 from engine.arrays.table import UFUNCS, implements
 from engine.op import BUILT_IN, NUMBERS, Op, Operand
 from engine.ops import COPYSIGN, LOG, WHERE
@@ -223,10 +223,20 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
+@compiled
+def _narrowed(low: Any, high: Any, limits: Any) -> tuple[Any, Any]:
+    """Python's integers may lie outside a type, where as bounds they do nothing."""
+    low = max(low, limits.min) if isinstance(low, int) else low
+    return low, min(high, min(limits.max, 2**62)) if isinstance(high, int) else high
+
+
 @implements("clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
-    raised = array(a).copy() if low is None else np.maximum(array(a), low)
+    x = array(a)
+    if x.dtype.kind in "iu" and x.dtype != np.int64:
+        low, high = _narrowed(low, high, np.iinfo(x.dtype))
+    raised = x.copy() if low is None else np.maximum(x, low)
     return raised if high is None else ops.MINIMUM(raised, high)
 
 

@@ -144,6 +144,7 @@ def _size(x: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 @implements("mean")
 def mean(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     x = array(a)
+    x = cast(x, float) if x.dtype.kind in "iu" else x  # whose sum could wrap round
     return ops.DIV(total(x, axis, keepdims=keepdims, where=where), _size(x, axis, keepdims, where))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from engine import ops, special
 from engine.arrays import filters, linalg, rectangles, reductions, sequences
-from engine.arrays.basis import array, scalar
+from engine.arrays.basis import array, cast, scalar
 from engine.arrays.table import UFUNCS, unsupported
 from engine.op import BUILT_IN, accepts
 
@@ -34,7 +34,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "gamma": special.GAMMA,
     "log": _log,
     "hypot": _hypot,
-    "dist": lambda p, q: linalg.norm(_listed(p) - _listed(q)),
+    "dist": lambda p, q: linalg.norm(cast(_listed(p), float) - _listed(q)),
     "sumprod": lambda p, q: _listed(p) @ _listed(q),
 }
 

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays.basis import array, broadcast, demand, numbers, untraced, windows
+from engine.arrays.basis import (
+    array,
+    broadcast,
+    demand,
+    numbers,
+    positions,
+    scalar,
+    untraced,
+    windows,
+)
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -137,14 +146,14 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 @implements("take")
 def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    x, index = array(a), numbers(indices)
+    x, index = array(a), positions(indices)
     if axis is None:
         x, axis = x.ravel(), 0
     (axis,) = axes_of(axis, x.ndim)
     if mode != "raise":
         length = x.shape[axis]
         index = {"wrap": index % length, "clip": np.clip(index, 0, length - 1)}[mode]
-    found = x[(*[slice(None)] * axis, index * 1)]
+    found = x[(*[slice(None)] * axis, scalar(index))]
     return found.copy() if isinstance(found, np.ndarray) and not index.ndim else found
 
 
@@ -171,14 +180,14 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @implements("unravel_index")
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
-    flat, shape = numbers(indices), whole_numbers(shape)
+    flat, shape = positions(indices), whole_numbers(shape)
     demand(np.all((flat >= 0) & (flat < math.prod(shape))), f"an index is outside shape {shape}")
     return tuple(flat // math.prod(shape[k + 1 :]) % n for k, n in enumerate(shape))
 
 
 @implements("choose")
 def choose(a: Any, choices: Any) -> Any:
-    index, *options = broadcast_arrays(numbers(a), *choices)
+    index, *options = broadcast_arrays(positions(a), *choices)
     beyond = np.where(index < 0, len(options), index)
     return take_along_axis(np.stack(options), array(beyond)[None], 0)[0]
 

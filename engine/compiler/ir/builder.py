@@ -57,7 +57,7 @@ def bounds(op: Op, inputs: Sequence[Atom]) -> tuple[int, int] | None:
     x, y = inputs[0], inputs[-1]
     if op is ops.WHERE:
         return min(inputs[1].low, y.low), max(inputs[1].high, y.high)
-    if x.dtype.kind == "f":
+    if x.dtype.kind == "f" or x.dtype == np.uint64:  # whose upper half becomes negative
         return None
     if op is integers.CONVERT:
         if x.dtype == BOOL:

@@ -58,8 +58,8 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         new = getattr(self, f"__{name}__")(other)
         old, kind = (getattr(x, "array", x).kind for x in (self, new))
-        if old.dtype.kind != "f" and kind.dtype.kind == "f":
-            raise TypeError(f"cannot cast floats into an array of {old.dtype} in place")
+        if not np.can_cast(kind.dtype, old.dtype, "same_kind"):
+            raise TypeError(f"cannot cast {kind.dtype} into an array of {old.dtype} in place")
         self[...] = new
         return self
 
@@ -212,7 +212,8 @@ class TracedArray(Methods, _Mutable):
         tape.wrote(view.storage.identity)
 
     def _put_where(self, mask: View, x: Any, combine: Op | None) -> None:
-        tape, view, source = current(), self.view_, whole.copied(view_of(x))
+        tape, view, source = current(), self.view_, view_of(x)
+        source = whole.copied(source, source.storage.kind)
         view.storage.admit(source.storage.kind)
         source, mask = whole.broadcast(source, self.shape), whole.copied(mask)
         view.storage.causes |= mask.causes

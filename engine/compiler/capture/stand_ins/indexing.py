@@ -46,7 +46,7 @@ def position(i: Any, n: Any) -> Index:
         if not -n <= i < n:
             raise IndexError(f"index {i} is out of bounds for size {n}")
         return Index.of(i % n)
-    if _is_within(i, n):
+    if _is_within(i := as_python(i), n):
         return index_of(i)
     tape = current()
     let, given, count = tape.builder.let, atom_of(i, INT), atom_of(n, INT)
@@ -69,8 +69,9 @@ def span(key: slice, n: Any) -> tuple[Index, int, Any]:
     causes, step = causes_of(key.start, key.stop, n), range(10)[:: key.step].step
     if any(type(end) is Traced and end.kind.dtype.kind == "f" for end in (key.start, key.stop)):
         raise TypeError("slice indices must be integers or None")
+    key = slice(as_python(key.start), as_python(key.stop))
     if step < 0:  # a slice of the reverse, in which entry i is entry -1 - i
-        mirrored = [None if end is None else -1 - as_python(end) for end in (key.start, key.stop)]
+        mirrored = [None if end is None else -1 - end for end in (key.start, key.stop)]
         first, _, count = span(slice(mirrored[0], mirrored[1], -step), n)
         return index_of(n) - 1 - first, step, count
     given = [0 if key.start is None else key.start, n if key.stop is None else key.stop]
@@ -182,7 +183,7 @@ def rolled(view: View, steps: Any, axis: int) -> View:
     view, n = whole.regular(view), view.shape[axis]
 
     def element(index: list[Index]) -> Traced:
-        moved = position((integer(index[axis], view.causes) - steps) % n, n)
+        moved = position((integer(index[axis], view.causes) - as_python(steps)) % n, n)
         return whole.element(view, [*index[:axis], moved, *index[axis + 1 :]])
 
     return whole.generate(view.shape, element) if n else whole.copied(view)

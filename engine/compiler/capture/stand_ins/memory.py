@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from engine.compiler.capture.signature import EXACT
+from engine.compiler.capture.signature import EXACT, readable
 from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of, kind_of, wrap
 from engine.compiler.capture.tape.kinds import FROM_DATA, NO_CAUSES, Causes, Kind, joined
 from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import current
 from engine.compiler.ir import integers
-from engine.compiler.ir.form import F64, INT, OPEN, Buffer, Index, Literal, Var
+from engine.compiler.ir.form import F64, INT, OPEN, Buffer, DType, Index, Literal, Var
 from engine.op import Op
 
 Extent = int | Traced  # a length may depend on a loop's index, as that of x[:i] does
@@ -33,6 +33,13 @@ def most(extent: Extent) -> int:
 def index_of(x: Any) -> Index:
     """Return an integer, plain or traced, as a position."""
     return current().builder.index(atom_of(x, INT))
+
+
+def require_native(dtype: DType) -> None:
+    """Refuse an array of a type that compiled code has no instructions for, such as float16."""
+    if dtype.kind not in "biuf" or readable(dtype) != dtype:
+        problem = f"makes an array of {dtype}. Use float32, float64, integers or bools."
+        current().refuse(problem, FROM_DATA)
 
 
 @contextmanager
@@ -67,6 +74,7 @@ class Storage:
 
     @classmethod
     def new(cls, shape: Shape, kind: Kind, fill: Any = None) -> Storage:
+        require_native(kind.dtype)
         lengths = [most(n) for n in shape]
         if OPEN in lengths[1:] or (OPEN in lengths and fill is not None):
             problem = "makes an array whose shape depends on the data, which compiled code cannot."
@@ -121,7 +129,7 @@ class Storage:
         if not self.adapts:
             if new.is_value and old.dtype.kind != "f":
                 current().refuse(_DROPS, FROM_DATA)
-            return Kind(old.dtype, old.weak, new.open_levels | old.levels)
+            return old._replace(levels=new.open_levels | old.levels, known=0)
         return joined(old, new)
 
     def _widen(self, kind: Kind) -> None:

@@ -29,7 +29,7 @@ from engine.compiler.capture.tape.kinds import (
 from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir import integers
 from engine.compiler.ir.builder import COMPARISONS, LOGIC, bounds, literal
-from engine.compiler.ir.form import BOOL, F64, INT, Atom, DType, Literal, Var
+from engine.compiler.ir.form import BOOL, F64, INT, MOST, Atom, DType, Literal, Var
 from engine.op import NUMBERS, Op
 from engine.tracing import TraceError
 from engine.value import Value
@@ -46,7 +46,14 @@ _ON_MASKS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM
 _DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
 
 _WHOLE_OF_WHOLE = {*_WHOLE, *_DIVISIONS, ops.POW, ops.POWER}
+_WRAPPING = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, integers.SHIFT_LEFT}
+# Integers are computed in 64 bits with a sign, and these read that sign.
+_SIGNED = {
+    ops.LESS, ops.AT_MOST, ops.ABS, ops.MAXIMUM, ops.MINIMUM, integers.SHIFT_RIGHT,
+    *_DIVISIONS.values(),
+}  # fmt: skip
 
+_U64 = Kind(np.dtype(np.uint64))
 _FEW_PASSES = 1000
 BRANCHES = (
     "branches on a traced value where jit cannot rewrite the code: in a library, a generator that "
@@ -64,6 +71,14 @@ _COUNTS = (
     "uses a traced number as a size or as an index that jit cannot follow, and compiled code needs "
     "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function. "
     "For x[mask], write np.where(mask, x, np.nan), and np.nanmedian or its kin."
+)
+_HUGE = (
+    "computes with an unsigned integer past 2**63, such as a difference that has wrapped round "
+    "below zero. Convert the integers first, as with x.astype(int)."
+)
+_MAY_WRAP = (
+    "computes {{0}} from a number that a traced branch or loop leaves as np.{0}, where that wraps "
+    "round, or as a wider integer. Give it one type on every way there, as with int(x)."
 )
 _LOOKS_UP = (
     "uses a traced number as a key, to change a dict or set or to search a large one. "
@@ -129,11 +144,41 @@ def causes_of(*things: Any) -> Causes:
 
 def atom_of(x: Any, dtype: DType) -> Atom:
     """Return a stand-in or a plain number as an atom of `dtype`."""
+    if _is_odd(dtype):
+        _require_fit(x, dtype)
     if type(x) is not Traced:
         return literal(float(x) if dtype.kind == "f" or isinstance(x, np.floating) else x, dtype)
-    tape = current()
+    tape, atom = current(), x.atom
     tape.reach(x.region, bool(tape.sealed) and x.kind.is_value)
-    return x.atom if x.atom.dtype == dtype else tape.builder.convert(x.atom, dtype)
+    if atom.dtype.kind == "f" and _is_odd(dtype) and dtype.itemsize < 4:
+        atom = tape.builder.convert(atom, np.dtype(np.int32))  # from which it wraps, as in NumPy
+    return atom if atom.dtype == dtype else tape.builder.convert(atom, dtype)
+
+
+def _is_odd(dtype: DType) -> bool:
+    """Say whether a type of integer is another than the one that they are computed in."""
+    return dtype.kind in "iu" and dtype != INT
+
+
+def _require_within(x: Atom, dtype: DType, kind: type[BaseException], problem: str) -> None:
+    let, limits = current().builder.let, np.iinfo(dtype)
+    low, high = Literal(limits.min, INT), Literal(min(limits.max, MOST), INT)
+    fits = let(ops.AND, let(ops.AT_MOST, low, x), let(ops.AT_MOST, x, high))
+    current().check(fits, kind, problem, (x,))
+
+
+def _require_fit(x: Any, dtype: DType) -> None:
+    """NumPy wraps its own integers round, but refuses one of Python's that a type cannot hold."""
+    if type(x) is int:
+        dtype.type(x)
+    elif type(x) is Traced and x.kind.ways == [PYTHON[int]]:
+        problem = f"Python integer {{0}} out of bounds for {dtype}"
+        _require_within(atom_of(x, INT), dtype, OverflowError, problem)
+
+
+def _require_signed(x: Any) -> None:
+    if kind_of(x).dtype == _U64.dtype:
+        _require_within(atom_of(x, INT), _U64.dtype, TraceError, _HUGE)
 
 
 def require(holds: Any, kind: type[BaseException], problem: str) -> None:
@@ -142,6 +187,8 @@ def require(holds: Any, kind: type[BaseException], problem: str) -> None:
 
 
 def cast(x: Any, kind: Kind) -> Any:
+    if kind.weak and kind.dtype == INT:
+        _require_signed(x)
     out = wrap(atom_of(x, kind.dtype), kind, causes_of(x))
     if type(x) is Traced and type(out) is Traced:
         out.op, out.parents = x.op, x.parents
@@ -160,7 +207,8 @@ def operate(op: Op, *inputs: Any) -> Any:
     if op is ops.COPY:
         return inputs[0]
     conditions = len(inputs) if op in LOGIC else int(op is ops.WHERE)
-    kind = promoted([kind_of(x) for x in inputs[conditions:] or inputs])
+    kinds = [kind_of(x) for x in inputs[conditions:] or inputs]
+    kind = promoted(kinds)
     if kind.dtype.kind != "f":
         op = _DIVISIONS.get(op, op)
         if op in (ops.POW, ops.POWER) and kind_of(inputs[1]).dtype.kind != "f":
@@ -169,13 +217,15 @@ def operate(op: Op, *inputs: Any) -> Any:
         if op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT) or (op is ops.ABS and is_mask):
             return inputs[0]
         if op is ops.SIGN:
-            return operate(ops.MINIMUM, operate(ops.MAXIMUM, inputs[0], -1), 1)
+            return cast(operate(ops.WHERE, inputs[0] < 0, -1, inputs[0] > 0), kind)
+    if op in _WHOLE_OF_WHOLE and _U64 in kinds and any(type(x) is int and x > MOST for x in inputs):
+        current().refuse(_HUGE, FROM_DATA)
     if kind.dtype == BOOL and (op in _ON_BOOLS or (op in _ON_MASKS and not kind.weak)):
         op, conditions = (_ON_BOOLS | _ON_MASKS)[op], 2
     elif kind.dtype == BOOL and op in (ops.SUB, ops.NEG) and not kind.weak:
         raise TypeError("NumPy has no `-` for bools: use `^` or `~` instead")
     elif kind.dtype == BOOL and op not in (ops.WHERE, ops.DETACH, integers.BIT_XOR):
-        kind = Kind(INT, kind.weak)
+        kind = Kind(INT if kind.weak else np.dtype(np.int8), kind.weak)
     whole = kind.dtype.kind != "f" and (op in _WHOLE or op in COMPARISONS)
     keeps_types = kind.dtype.kind == "f" and op in _WHOLE_OF_WHOLE
     kind = kind if whole or keeps_types else kind.real
@@ -187,6 +237,8 @@ def operate(op: Op, *inputs: Any) -> Any:
     elif kind.weak and not kind.is_value:
         _raise_as_python(op, atoms, causes_of(*inputs))
     out = tape.builder.let(op, *atoms)
+    if whole:
+        _check_whole(op, inputs, out, kind)
     if tape.handlers and kind.dtype.kind == "f" and not (kind.weak or kind.is_value):
         _raise_as_numpy(out, atoms)
     if whole and kind.weak and kind.dtype == INT and isinstance(out, Var):
@@ -195,6 +247,18 @@ def operate(op: Op, *inputs: Any) -> Any:
     if type(result) is Traced:
         result.op, result.parents = op, inputs
     return result
+
+
+def _check_whole(op: Op, inputs: Sequence[Any], out: Atom, kind: Kind) -> None:
+    """Raise where `out`, wrapped round to its kind, may not be what NumPy gives."""
+    for x in inputs:
+        if op in _SIGNED:
+            _require_signed(x)
+        if _is_odd(kind.dtype) and not kind.others and op is not ops.WHERE:
+            _require_fit(x, kind.dtype)
+    if kind.others and op in _WRAPPING:
+        for dtype in sorted(filter(_is_odd, {way.dtype for way in kind.ways})):
+            _require_within(out, dtype, TraceError, _MAY_WRAP.format(dtype))
 
 
 def _raise_as_python(op: Op, atoms: Sequence[Atom], causes: Causes) -> None:
@@ -245,8 +309,10 @@ def _require_exact(estimate: Atom, most: int, causes: Causes = FROM_DATA) -> Non
 
 def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     if type(n) is not Traced and n >= 0:
-        half = _whole_power(x, n // 2, kind) if n > 1 else 1
+        half = _whole_power(x, n // 2, kind) if n > 1 else cast(1, kind)
         return half * half * x if n % 2 else half * half
+    if not kind.weak:
+        require(n >= 0, ValueError, "Integers to negative integer powers are not allowed.")
     power = operate(ops.POW, cast(x, kind.real), n)
     if type(n) is not Traced:
         return power
@@ -257,7 +323,7 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53
     if not is_small:
         _require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
-    return cast(cast(power, PYTHON[int]), kind)
+    return cast(cast(power, Kind(INT)), kind)
 
 
 def power(x: Any, y: Any) -> Any:
@@ -268,12 +334,14 @@ def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
     def function(x: Any, y: Any) -> Any:
         kind = promoted([kind_of(x), kind_of(y)])
         if kind.dtype.kind == "f":
-            raise TypeError(f"{op.symbol} takes integers or bools, not floats")
+            raise TypeError(f"{op.symbol} takes bools or integers below 2**63, not floats")
         if op in (integers.SHIFT_LEFT, integers.SHIFT_RIGHT):
             require(y >= 0, ValueError, "negative shift count")
-            y = operate(ops.MINIMUM, y, 63)
             if op is integers.SHIFT_LEFT and kind.weak:
-                _require_exact(atom_of(x * 2.0**y, F64), EXACT)
+                _require_exact(atom_of(x * 2.0 ** operate(ops.MINIMUM, y, 63), F64), EXACT)
+            elif op is integers.SHIFT_LEFT:
+                x = operate(ops.WHERE, y > 63, False, x)
+            y = operate(ops.MINIMUM, y, 63)
         return operate(op, x, y)
 
     return function
@@ -284,7 +352,9 @@ def invert(x: Any) -> Any:
     is_mask = kind.dtype == BOOL and not kind.weak
     if any((k.dtype == BOOL and not k.weak) != is_mask for k in kind.others):
         refuse_types(x, "Write `not x` for `~x`.")
-    return operate(integers.NOT, x) if is_mask else _bitwise(integers.BIT_XOR)(x, -1)
+    if is_mask:
+        return operate(integers.NOT, x)
+    return _bitwise(integers.BIT_XOR)(x, ~kind.type(0) if kind.dtype.kind == "u" else -1)
 
 
 def refuse_types(x: Traced, advice: str) -> NoReturn:

@@ -14,7 +14,7 @@ from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, in_memory_order
 from engine.compiler.capture.stand_ins.lists import TracedList
-from engine.compiler.capture.stand_ins.memory import COPY, View
+from engine.compiler.capture.stand_ins.memory import COPY, View, require_native
 from engine.compiler.capture.stand_ins.patterns import Misfit, Unusable, describe, join
 from engine.compiler.capture.stand_ins.scalars import are_numbers
 from engine.compiler.capture.stand_ins.shelves import RowShelf, allocate, mutables, storages
@@ -85,6 +85,8 @@ def take_over_array(array: NDArray[Any], new: Kind, externals: Externals, causes
     ordered = in_memory_order(base)
     if ordered is None or base.dtype != array.dtype or not array.flags.writeable:
         tape.refuse("stores a traced value into an array that jit cannot follow.", causes)
+    if base.dtype != object:
+        require_native(base.dtype.newbyteorder("="))
     if tape.is_outside(base):
         if base.dtype == object:
             tape.refuse(OUTER_VALUES, FROM_DATA)

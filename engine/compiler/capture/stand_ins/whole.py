@@ -197,7 +197,8 @@ def reduce(op: Op, view: View, axes: Sequence[int]) -> View:
     shape, wide = tuple(view.shape[axis] for axis in kept), _total_kind(kind)
     start: float = 0
     if op is not ops.ADD:
-        low, high = (-np.inf, np.inf) if wide.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+        limits = None if wide.dtype.kind == "f" else np.iinfo(wide.dtype)
+        low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
         start = low if op is ops.MAXIMUM else high
         for axis in axes:
             problem = "zero-size array to a reduction which has no identity"
