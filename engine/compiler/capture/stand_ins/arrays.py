@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -141,7 +142,8 @@ class TracedArray(Methods, _Mutable):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         """Come apart into single stand-ins, for code that is not rewritten."""
-        if dtype is not None and np.dtype(dtype) != object:
+        is_unsafe = sys._getframe(1).f_code.co_name == "squareform"  # it miscounts references
+        if is_unsafe or (dtype is not None and np.dtype(dtype) != object):
             float(self)
         entries = np.empty([int(n) for n in self.shape], object)
         for index in np.ndindex(entries.shape):

@@ -191,6 +191,11 @@ def test_a_convolution_by_fft_does_not_wrap_round():
     assert jit(lambda x: signal.fftconvolve(x, x, "valid"))(image).tolist() == [[640_000.0]]
 
 
+def test_squareform_is_not_handed_objects_by_code_with_no_source():
+    with pytest.raises(TraceError, match="plain number"):
+        jit(eval("lambda x: squareform(x)"))(np.ones(3))
+
+
 def test_squareform_checks_its_matrix_at_each_call():
     f = jit(lambda x: squareform(x))
     assert f(np.array([[0.0, 2], [2, 0]])).tolist() == [2]
