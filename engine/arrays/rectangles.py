@@ -89,7 +89,11 @@ def pinv(a: Any, rcond: Any = None) -> Any:
     def rule(seeds: Any, outputs: Any, inputs: Any) -> list[Any]:
         (g,), (p,), (x,) = seeds, outputs, inputs
         left, right = g.mT @ (p @ p.mT), p.mT @ (p @ g.mT)
-        return [left - x @ (p @ left) + right - right @ (p @ x) - p.mT @ (g @ p.mT)]
+        # At full rank nothing lies outside the rows' span but rounding, hugely magnified.
+        onto_rows = p @ x
+        is_full = np.trace(onto_rows, axis1=-2, axis2=-1) > x.shape[-1] - 0.5
+        outside = np.where(array(is_full)[..., None, None], 0.0, right - right @ onto_rows)
+        return [left - x @ (p @ left) + outside - p.mT @ (g @ p.mT)]
 
     x = _matrices(a)
     if x.shape[-2] < x.shape[-1]:  # so that the rule's square matrices are the small ones
