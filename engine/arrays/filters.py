@@ -19,7 +19,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> 
         raise ValueError(f"cannot convolve {x.shape} with {kernel.shape}: {mode!r}, {boundary!r}")
     if mode == "valid" and x.size < kernel.size:
         x, kernel = kernel, x
-    if x.ndim == 1 and len(x) >= len(kernel):
+    if x.ndim == 1 and (mode != "same" or len(x) >= len(kernel)):
         return np.convolve(x, kernel, mode)  # type: ignore[call-overload]
     widths = [
         {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
@@ -43,19 +43,27 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") 
 
 
 @compiled
-def _feed_back(y: Any, weights: Any) -> None:
-    for t in range(len(weights), len(y)):
-        for k in range(len(weights)):
-            y[t] -= weights[k] * y[t - 1 - k]
+def _feed_back(y: Any, x: Any, b: Any, a: Any) -> None:
+    """The first outputs have fewer terms: zeros in their place would turn an inf into NaN."""
+    for t in range(min(len(b) - 1, len(y))):
+        y[t] = b[0] * x[t]
+        for k in range(1, t + 1):
+            y[t] += b[k] * x[t - k] - (a[k] * y[t - k] if len(a) > 1 else 0)
+    for t in range(len(b) - 1, len(y)):
+        for k in range(1, len(a)):
+            y[t] -= a[k] * y[t - k]
 
 
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1) -> Any:
     b, a = (np.atleast_1d(cast(z, real_type(b, a, x))) for z in (b, a))
-    rows = np.moveaxis(array(x), axis, 0)
-    rows = np.pad(rows, [(len(a) + len(b) - 2, 0)] + [(0, 0)] * (rows.ndim - 1))
-    y = windows(rows, [len(b)], [0]) @ (b[::-1] / a[0])
-    _feed_back(y, a[1:] / a[0])
-    return np.moveaxis(y[len(a) - 1 :], 0, axis)
+    if len(a) > 1:  # SciPy fills the shorter up with zeros, which an inf then meets
+        demand(a[0] != 0, "lfilter's first coefficient a[0] cannot be 0")
+        b, a = (np.pad(z, (0, max(len(a), len(b)) - len(z))) for z in (b, a))
+    rows, b, a = np.moveaxis(array(x), axis, 0), b / a[0], a / a[0]
+    padded = np.pad(rows, [(len(b) - 1, 0)] + [(0, 0)] * (rows.ndim - 1))
+    y = windows(padded, [len(b)], [0]) @ b[::-1]
+    _feed_back(y, rows, b, a)
+    return np.moveaxis(y, 0, axis)
 
 
 def _lengths(gaps: Any, metric: Any) -> Any:
@@ -63,6 +71,8 @@ def _lengths(gaps: Any, metric: Any) -> Any:
         return np.sum(gaps * gaps, -1)
     if metric not in _ORDERS:
         raise unsupported(f"a distance with metric={metric!r}")
+    if metric == "chebyshev":  # SciPy's maximum skips a NaN
+        gaps = np.where(gaps == gaps, gaps, 0.0)
     return np.linalg.norm(gaps, _ORDERS[metric], -1)
 
 
