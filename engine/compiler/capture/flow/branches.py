@@ -24,7 +24,7 @@ from engine.compiler.capture.stand_ins.patterns import (
 from engine.compiler.capture.stand_ins.scalars import Traced, atom_of, causes_of
 from engine.compiler.capture.stand_ins.shelves import shared
 from engine.compiler.capture.stand_ins.takeover import take_over_list
-from engine.compiler.capture.tape.kinds import Causes
+from engine.compiler.capture.tape.kinds import FROM_DATA, Causes
 from engine.compiler.capture.tape.places import Contents, Item, Place, Variable
 from engine.compiler.capture.tape.regions import Region
 from engine.compiler.capture.tape.tape import current
@@ -120,7 +120,7 @@ class _Side:
 
 
 def _both(condition: Traced, then: Side, otherwise: Side, scope: Scope) -> tuple[Any, Any]:
-    tape, causes = current(), condition.causes
+    tape, causes = current(), condition.causes or FROM_DATA  # as what LAPACK finds of a constant
     scope.watch(tape.region)
     first = _Side(then, causes, scope, last=False)
     second = _Side(otherwise, causes, scope, last=first.error is not None)

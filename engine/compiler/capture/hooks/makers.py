@@ -51,6 +51,12 @@ def _random_state(seed: Any = None) -> Any:
     return DECLINED if seed is None else fresh(excused(np.random.RandomState, seed))
 
 
+@instead_of(np.finfo, always=True)
+def _finfo(dtype: Any) -> Any:
+    """NumPy's own fits ask for the precision of an array, whose elements may be Values."""
+    return np.finfo(float) if isinstance(dtype, np.dtype) and dtype.kind == "O" else DECLINED
+
+
 def _length(n: Any) -> Any:
     """A length may follow a loop's index, if that bounds it. Any other must be known."""
     is_bounded = type(n) is Traced and n.kind.dtype.kind == "i" and most(n) != OPEN
