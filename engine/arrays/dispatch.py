@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.arrays import assembly, elementwise, products, rectangles, sorting, views  # noqa: F401
 from engine.arrays.array import Array, anywhere, as_array, floats, holds_values
-from engine.arrays.basis import add_at, array, cast, each, scalar
+from engine.arrays.basis import add_at, array, cast, demand, each, scalar
 from engine.arrays.reductions import kept, logsumexp, running
 from engine.arrays.replacements import replacement
 from engine.arrays.seal import unsealed
@@ -73,6 +73,7 @@ def _reduce(ufunc: Any, a: Any, axis: Any = 0, *, keepdims: bool = False, **opti
         return _REDUCTIONS[ufunc.__name__](x, axis, keepdims=keepdims, **options)
     if options or not isinstance(axis, int):
         raise unsupported(f"np.{ufunc.__name__}.reduce with more than an axis")
+    demand(x.shape[axis] > 0, f"np.{ufunc.__name__}.reduce needs at least one element here")
     return kept(running(ufunc, np.moveaxis(x, axis, 0))[-1], x.shape, [axis % x.ndim], keepdims)
 
 

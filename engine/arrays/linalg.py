@@ -293,8 +293,10 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
     x = cast(x, real_type(x))
     if ord == 2:
         return root(np.sum(x * x, axis, keepdims=keepdims))
-    if ord in (math.inf, -math.inf):
-        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    if ord == math.inf:
+        return np.max(abs(x), axis, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return np.min(abs(x), axis, keepdims=keepdims)
     if ord in (0, 1):
         return np.sum(abs(x) if ord else abs(np.sign(x)), axis, keepdims=keepdims)
     whole = np.sum(abs(x) ** ord, axis, keepdims=keepdims)

@@ -98,10 +98,12 @@ def _extreme(
     """Those that tie for the result share its gradient. All tie with a NaN."""
     x = array(a)
     shape, axes = x.shape, axes_of(axis, x.ndim)
-    empty = any((shape[k] == 0) is True for k in axes)  # a traced length is checked by the call
-    if initial is None and (empty or where is not True):
-        raise ValueError(f"the {op} of no elements, or with `where`, needs an `initial`")
-    if empty:
+    if initial is None:
+        problem = f"the {op} of no elements, or with `where`, needs an `initial`"
+        demand(where is True, problem)
+        for k in axes:
+            demand(shape[k] > 0, problem)
+    if any((shape[k] == 0) is True for k in axes):  # a traced length may be anything
         return total(x, axes, keepdims=keepdims, initial=initial)
     x = _masked(x, where, initial)
     if x.dtype != object and not (recorder() and x.dtype.kind == "f"):

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, cast, compiled, numbers, real_type, scalar, windows, zeros
+from engine.arrays.basis import (
+    array,
+    cast,
+    compiled,
+    demand,
+    numbers,
+    real_type,
+    scalar,
+    windows,
+    zeros,
+)
 from engine.arrays.reductions import running, widened
 from engine.arrays.sorting import searchsorted
 from engine.arrays.table import axes_of, implements
@@ -121,8 +131,9 @@ def interp(
 ) -> Any:
     """At a knot, the slope is that of the piece to its right."""
     x, xp, fp = cast(x, float), cast(xp, float), cast(fp, float)
-    if (xp.ndim, fp.ndim) != (1, 1) or ((xp.size != fp.size) | (xp.size == 0)) is True:
+    if (xp.ndim, fp.ndim) != (1, 1) or (xp.size != fp.size) is True:
         raise ValueError(f"interp needs flat xp and fp of one length: {xp.shape}, {np.shape(fp)}")
+    demand(xp.size > 0, "interp needs at least one point in xp")
     if period is not None:
         period, turns = abs(period), np.repeat([-1, 0, 1], [1, len(xp), 1])
         order = np.pad(np.argsort(xp % period), 1, "wrap")

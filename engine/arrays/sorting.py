@@ -94,10 +94,23 @@ implements("argpartition")(lambda a, kth, axis=-1: argsort(a, axis))
 
 @implements("searchsorted")
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    """Bisect for all of `v` at once."""
     table, x = numbers(a), numbers(v)
     if side not in ("left", "right") or table.ndim != 1:
         raise ValueError("searchsorted takes a flat array, and side 'left' or 'right'")
+    return _search(table, x, side) if is_stand_in(table.shape[0]) else _bisect(table, x, side)
+
+
+@compiled
+def _search(table: Any, x: Any, side: str) -> Any:
+    """A table whose length is traced may have no entry to compare with."""
+    found = zeros(x.shape, 0)
+    if len(table) > 0:
+        found[...] = _bisect(table, x, side)
+    return found
+
+
+def _bisect(table: Any, x: Any, side: str) -> Any:
+    """Bisect for all of `x` at once."""
     found, (length,) = zeros(x.shape, 0), table.shape
     for bit in reversed(range(32 if is_stand_in(length) else length.bit_length())):
         further = np.minimum(found + 2**bit, length)
@@ -111,7 +124,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges, side = numbers(bins), "left" if right else "right"
     falling = len(edges) - searchsorted(edges[::-1], x, side)
-    return np.where(edges[0] > edges[-1], falling, searchsorted(edges, x, side))
+    return np.where(np.any(edges[:1] > edges[-1:]), falling, searchsorted(edges, x, side))
 
 
 _PLACES: dict[str, Callable[[Any], Any]] = {  # by method, where between two numbers to look
@@ -139,6 +152,9 @@ def _quantile(
     x, share = array(a), array(array(q) / whole)
     axes = axes_of(axis, x.ndim)
     rows = sort(lanes(x, axes))
+    if not rows.shape[-1]:
+        demand(skip, "there is no quantile of no numbers", IndexError)
+        rows = zeros((*rows.shape[:-1], 1), x) + math.nan
     problem = "Quantiles must be in the range [0, 1], and percentiles in [0, 100]"
     demand(np.all((share >= 0) & (share <= 1)), problem)
     size = np.sum(rows == rows, -1, keepdims=True)
@@ -160,8 +176,14 @@ implements("quantile")(partial(_quantile, False, 1))
 implements("nanquantile")(partial(_quantile, True, 1))
 implements("percentile")(partial(_quantile, False, 100))
 implements("nanpercentile")(partial(_quantile, True, 100))
-implements("median")(lambda a, axis=None, **options: _quantile(False, 1, a, 0.5, axis, **options))
 implements("nanmedian")(lambda a, axis=None, **options: _quantile(True, 1, a, 0.5, axis, **options))
+
+
+@implements("median")
+def median(a: Any, axis: Any = None, **options: Any) -> Any:
+    """Unlike a quantile, that of no numbers is NaN, as if they had all been skipped."""
+    x = array(a)
+    return _quantile((x.size == 0) is True, 1, x, 0.5, axis, **options)
 
 
 @implements("nonzero")

@@ -191,19 +191,14 @@ def _total_kind(kind: Kind) -> Kind:
 
 
 def reduce(op: Op, view: View, axes: Sequence[int]) -> View:
-    """Combine along some axes, which are dropped."""
+    """Combine along some axes, which are dropped. The maximum of nothing is the lowest number."""
     view, kind = regular(view), view.kind
     kept = [axis for axis in range(len(view.shape)) if axis not in axes]
     shape, wide = tuple(view.shape[axis] for axis in kept), _total_kind(kind)
-    start: float = 0
-    if op is not ops.ADD:
-        limits = None if wide.dtype.kind == "f" else np.iinfo(wide.dtype)
-        low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
-        start = low if op is ops.MAXIMUM else high
-        for axis in axes:
-            problem = "zero-size array to a reduction which has no identity"
-            require(view.shape[axis] > 0, ValueError, problem)
-    out = View.new(shape, wide, start)
+    low, high = (0, 1) if kind.dtype.kind == "b" else (-np.inf, np.inf)
+    if kind.dtype.kind in "iu":
+        low, high = np.iinfo(kind.dtype).min, np.iinfo(kind.dtype).max
+    out = View.new(shape, wide, {ops.ADD: 0, ops.MAXIMUM: low, ops.MINIMUM: high}[op])
     with nest(view.shape) as index:
         out.store([index[axis] for axis in kept], view.load(index), op)
     return out if op is ops.ADD or wide == kind else copied(out, kind)
