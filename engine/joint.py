@@ -47,6 +47,14 @@ class Joint(Op):
         """Return the leaves that it also read, which `backward()` need not visit one by one."""
         return ()
 
+    def stores(self) -> Iterable[Any]:
+        """Return the Stores in which those live."""
+        return ()
+
+    def pull_stores(self, g: Any) -> tuple[Sequence[float | None], Iterable[tuple[Any, Any]]]:
+        """Return the parents' shares, and the hidden leaves' in arrays laid out as their Stores."""
+        return self.pull(self._seeds(g), deliver=False), ()
+
     def hidden_numbers(self) -> Sequence[float]:
         """Return their numbers as the call saw them."""
         return [leaf._data for leaf in self.hidden()]

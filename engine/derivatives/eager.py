@@ -52,19 +52,24 @@ def _variables(x: Any) -> Any:
     return as_array(np.fromiter(map(ops.COPY, elements(array)), object)).reshape(array.shape)
 
 
+def advised(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function, and add advice to an error that Values in NumPy may have caused."""
+    try:
+        return function(*args)
+    except (TypeError, AttributeError, ValueError, RuntimeError) as error:
+        if re.search(_UNSEEN, str(error)):
+            *_, (frame, _) = walk_tb(error.__traceback__)
+            error.add_note(_ADVICE + library_call(frame))
+        raise
+
+
 def linearize(
     run: Callable[..., tuple[Sequence[Any], Any]], inputs: Sequence[Any], own: bool
 ) -> tuple[list[Any], Any, Graph]:
     """See `tracing.Recorder.linearize`."""
     start = next(births) + 1 if own else 0
     arrays = [_variables(x) if own else as_array(x) for x in inputs]
-    try:
-        outputs, aux = run(*[array.copy() for array in arrays])
-    except (TypeError, AttributeError, ValueError, RuntimeError) as error:
-        if re.search(_UNSEEN, str(error)):
-            *_, (frame, _) = walk_tb(error.__traceback__)
-            error.add_note(_ADVICE + library_call(frame))
-        raise
+    outputs, aux = advised(run, *[array.copy() for array in arrays])
     keep = any(map(holds_values, inputs)) if own else is_nested()
     graph = Graph(arrays, [as_array(y) for y in outputs], start, keep)
     results = [y.copy() if graph.keep else np.asarray(floats(y)) for y in graph.outputs]

@@ -10,8 +10,10 @@ import numpy as np
 
 from engine.derivatives import eager
 from engine.derivatives.params import Gradients, Order, Params
+from engine.derivatives.stored import stored_slopes
 from engine.derivatives.structure import Structure
 from engine.tracing import Linearized, recorder
+from engine.value import Value
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -72,6 +74,10 @@ def gradient(f: Function, *arguments: Any) -> Any:
         raise TypeError("gradient needs the point to differentiate at, or Params([...])")
     if len(arguments) > 1 or not isinstance(arguments[0], Params):
         return grad(f, argnums=range(len(arguments)))(*arguments)
+    if not (recorder() or eager.is_nested()) and (order := arguments[0].stored_order()):
+        if isinstance(y := eager.advised(eager.nested, f), Value):
+            return Gradients(order, stored_slopes(y, order))
+        f = partial(lambda y: y, y)
     leaves = arguments[0].leaves()
     run = _Run(lambda _: _call(f), np.fromiter(leaves, object), own=False)
     return Gradients(Order(leaves), run.value_and_gradient()[1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from engine import tracing
 from engine.arrays.array import Array, is_traced, places_of
 from engine.arrays.leaves import Leaves
 from engine.arrays.places import Places
+from engine.forking import cached_property
 from engine.value import Value
 
 
@@ -28,6 +29,34 @@ class Params:
         """List every Value, each once."""
         return list(dict.fromkeys(x for item in self.items for x in _members(item).flat))
 
+    def stored_order(self) -> Order | None:
+        """Return the Order of leaves that all live in Stores. It is kept while their lists last."""
+        found = [_located(_listed(item)) for item in self.items]
+        if not (parts := [places for places in found if places]) or len(parts) < len(found):
+            return None
+        key = [*map(ref, parts)]
+        if (known := _orders.get(parts[0])) is None or known[0] != key:
+            known = _orders[parts[0]] = key, Order(self.leaves())
+        return known[1]
+
+
+_orders: WeakKeyDictionary[Places, tuple[list[Any], Order]] = WeakKeyDictionary()
+
+
+def _listed(item: Any) -> Any:
+    """Put a module's parameters in its place."""
+    if hasattr(item, "parameters") and not is_traced(item):
+        item = item.parameters()
+        return item if isinstance(item, list) else list(item)
+    return item
+
+
+def _located(item: Any) -> Places | None:
+    """Return where an item's leaves live, if that takes no look at each."""
+    if type(item) is Array:
+        return places_of(item)
+    return item._places[0] if type(item) is Leaves and item.located else None
+
 
 def _members(item: Any) -> NDArray[Any]:
     """Return the Values of one item of Params, as an array of the item's shape."""
@@ -35,9 +64,7 @@ def _members(item: Any) -> NDArray[Any]:
         raise tracing.refusal(
             "puts what was passed to a compiled function into Params. Write gradient(f, x) instead."
         )
-    if hasattr(item, "parameters"):
-        item = list(item.parameters())
-    array = np.asarray(item, dtype=object)
+    array = np.asarray(_listed(item), dtype=object)
     for x in array.flat:
         if not isinstance(x, Value):
             raise TypeError(
@@ -54,18 +81,16 @@ class Order:
         self.positions = {leaf: k for k, leaf in enumerate(leaves)}
         self._found: WeakKeyDictionary[Places, NDArray[Any]] = WeakKeyDictionary()
 
+    @cached_property
+    def places(self) -> Places:
+        """Where the Values live, if they are all in Stores."""
+        return Places(list(self.positions))
+
     def index(self, item: Any) -> NDArray[Any]:
         """Return the positions of an item's Values. A compiled function has one Order for good."""
-        if hasattr(item, "parameters") and not is_traced(item):
-            item = item.parameters()
-            item = item if isinstance(item, list) else list(item)
-        if type(item) is Array:
-            places, shape = places_of(item), item.shape
-        else:
-            is_located = type(item) is Leaves and item.located
-            places, shape = item._places[0] if is_located else None, (-1,)
+        places = _located(item := _listed(item))
         if places and places in self._found:
-            return self._found[places].reshape(shape)
+            return self._found[places].reshape(item.shape if type(item) is Array else -1)
         members = _members(item)
         if any(x not in self.positions for x in members.flat):
             raise KeyError("this gradient was not taken by that Value: add it to Params")

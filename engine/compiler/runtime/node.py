@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.arrays.array import as_they_are
 from engine.arrays.places import Places
-from engine.arrays.storage import aligned_zeros
+from engine.arrays.storage import Store, aligned_zeros
 from engine.backward import Shares
 from engine.compiler.capture.signature import Slot, stored_at
 from engine.compiler.ir.form import Buffer
@@ -68,14 +68,18 @@ class _Stored(NamedTuple):
         """Return the leaves in the order of the input's numbers."""
         return self.leaves.ravel("F" if self.by_columns else "C")
 
+    def parts(self, gradient: NDArray[Any]) -> list[tuple[Store, Any, Any]]:
+        """Split the input's gradient into (Store, places there, numbers)."""
+        flat = (gradient.T if self.by_columns else gradient).ravel()
+        return [(store, index, flat[which]) for store, which, index in self.places.groups]
+
     def receive(self, gradient: NDArray[Any]) -> None:
-        gradient = gradient.T if self.by_columns else gradient
-        view = self.places.view("grad", gradient.shape)
+        view = self.places.view("grad", self.leaves.shape)
         if view is not None and view.flags.forc:  # so no leaf is there twice
-            view += gradient
+            view += gradient.T if self.by_columns else gradient
         else:
-            for store, which, index in self.places.groups:
-                np.add.at(store.grad, index, gradient.ravel()[which])
+            for store, index, part in self.parts(gradient):
+                np.add.at(store.grad, index, part)
         for store in self.places.stores:
             store.reached = True
 
@@ -149,7 +153,17 @@ class CompiledCall(Joint):
         shares: Any = self._loose(passed)
         if not deliver:
             shares = np.append(shares, self._hidden(passed, held))
-        return [x if x or copysign(1, x) > 0 else None for x in shares.tolist()]
+        return _listed(shares)
+
+    def pull_stores(self, g: Any) -> tuple[list[float | None], list[tuple[Store, Any]]]:
+        """Return the parents' shares, and the hidden leaves' in arrays laid out as their Stores."""
+        function = self.function
+        passed, held, _ = self._sweep(_split(self._seeds(g), self._seeded()), deliver=False)
+        hidden = [(store, x.ravel()) for store, x in zip(function.stores, held, strict=True)]
+        for k, gradient in zip(function.passed, passed, strict=True):
+            for store, index, part in self.stored[k].parts(gradient) if k in self.stored else ():
+                hidden.append((store, np.bincount(index, part, store.data.size)))
+        return _listed(self._loose(passed)), hidden
 
     def _sweep(self, seeds: Arrays, deliver: bool) -> tuple[Arrays, Arrays, Arrays]:
         function, paused = self.function, self.paused
@@ -199,6 +213,10 @@ class CompiledCall(Joint):
         passed = chain.from_iterable(each.in_order() for each in self.stored.values())
         return (*passed, *self.function.leaves)
 
+    def stores(self) -> list[Store]:
+        """The Stores in which those live."""
+        return [*self.function.stores, *(s for x in self.stored.values() for s in x.places.stores)]
+
     def hidden_numbers(self) -> list[float]:
         """Their numbers, as the call saw them."""
         passed = [self.inputs[k] for k in self.function.passed]
@@ -221,6 +239,11 @@ class CompiledCall(Joint):
 
 def _flat(arrays: Arrays) -> NDArray[Any]:
     return np.concatenate([np.empty(0), *arrays], None)
+
+
+def _listed(shares: NDArray[Any]) -> list[float | None]:
+    """A share of -0.0 is one that nothing has reached."""
+    return [x if x or copysign(1, x) > 0 else None for x in shares.tolist()]
 
 
 def _split(flat: NDArray[Any], like: Arrays) -> Arrays:
