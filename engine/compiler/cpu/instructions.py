@@ -150,6 +150,7 @@ _REAL: dict[Op, Callable[..., Register]] = {
     ops.ADD: _add,
     ops.SUB: _subtract,
     ops.MUL: _multiply,
+    integers.ROUNDED_MUL: Register.unfused_times,
     ops.NEG: _negate,
     ops.DIV: operator.truediv,
     ops.ABS: abs,

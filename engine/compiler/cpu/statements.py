@@ -20,6 +20,7 @@ from engine.compiler.cpu.products import kernel
 from engine.compiler.cpu.regions import Fork, Lanes, Part, Range, Reserve, Turn
 from engine.compiler.cpu.turning import write_turn
 from engine.compiler.cpu.varying import flat
+from engine.compiler.ir import integers
 from engine.compiler.ir.builder import literal
 from engine.compiler.ir.form import (
     Block,
@@ -64,7 +65,7 @@ class Writer(Accessor):
 
 def _let(k: Writer, s: Let) -> None:
     last, products = s.inputs[-1], k.plan.products
-    if s.op in (ops.MUL, ops.POWER):
+    if s.op in (ops.MUL, ops.POWER, integers.ROUNDED_MUL):
         products.add(s.out)
     if s.op is ops.POWER and isinstance(last, Literal):
         k.define(s.out, instructions.power(k.number(s.inputs[0]), last.value))

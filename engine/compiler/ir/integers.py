@@ -1,4 +1,4 @@
-"""The ops that only the form has: conversion, and those on integers and conditions.
+"""The ops that only the form has: conversion, rounding, and those on integers and conditions.
 
 ADD, SUB, MUL, NEG, ABS, MAXIMUM, MINIMUM, WHERE and the comparisons take integers too. Arithmetic
 wraps round at 64 bits. AND and OR take bools.
@@ -18,6 +18,7 @@ def _op(name: str, symbol: str, forward: Callable[..., int]) -> Op:
 # To the type of its result. A float is cut towards zero, saturates, and gives 0 if it is NaN.
 CONVERT = Op("convert", "convert", lambda x: x, lambda g, out, x: (g,))
 SAME_BITS = _op("same_bits", "same_bits", lambda x: x)  # between a float and an integer of its size
+ROUNDED_MUL = _op("rounded_mul", "*", operator.mul)  # of floats. No sum takes it up unrounded.
 NOT = _op("not", "not", operator.not_)
 # As in Python, but 0 where the divisor is.
 QUOTIENT = _op("quotient", "//", lambda x, y: x // y if y else 0)
