@@ -5,13 +5,14 @@ import compileall
 import os
 import sys
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from benchmarks import report
 from benchmarks.inputs import Folders
-from benchmarks.race import Race
+from benchmarks.race import Outcome, Race
 from benchmarks.rows import CONTENDERS, ROWS, US, Entry, Row
 
 
@@ -30,7 +31,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", action="append", metavar="NAME", type=str.lower,
         choices=[name.lower() for name in CONTENDERS],
         help=f"run just this contender; may be repeated: {', '.join(CONTENDERS)}")  # fmt: skip
-    add("--rounds", type=int, metavar="N", default=3, help="the median of N counts (default: 3)")
+    add("--rounds", type=int, metavar="N", default=3,
+        help="go through all the rows N times, and take the median (default: 3)")  # fmt: skip
     return parser
 
 
@@ -58,13 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     for package in ("engine", "nn"):  # as pip does when it installs a peer
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
-    outcomes = []
+    outcomes = list(map(Outcome, rows))
     with TemporaryDirectory() as scratch:
         race = Race(folders, Path(scratch))
-        for row in rows:
-            begin = perf_counter()
-            outcome = race.run(row, _entries(row, options.only), options.rounds)
-            outcomes.append(outcome)
+        for turn, outcome in product(range(options.rounds), outcomes):
+            row, begin = outcome.row, perf_counter()
+            race.run(outcome, _entries(row, options.only), turn)
             news = f"{row.name:32}{report.times(outcome.ratio):8}{report.verdict(outcome):16}"
             print(f"{news}({perf_counter() - begin:.0f} s)", file=sys.stderr)
 

@@ -21,7 +21,7 @@ from benchmarks.inputs import Folders, NotGiven
 from benchmarks.rows import US, Entry, Problem, Row
 
 TIMEOUT = 120
-CLOSE = 1.3  # a peer this near to the best one runs again in the next round
+CLOSE = 1.3  # a peer this near to the best one takes part in the next run
 
 
 class Failure(Exception):
@@ -66,7 +66,7 @@ class Outcome:
     skipped: str = ""
 
     def usual(self, entry: Entry, figure: str = "") -> float:
-        """The median of the rounds: by default, of the time that this row is about."""
+        """The median of the runs: by default, of the time that this row is about."""
         return float(median(getattr(run, figure or self.row.time) for run in self.runs[entry]))
 
     @property
@@ -75,7 +75,7 @@ class Outcome:
 
     @property
     def ratios(self) -> list[float]:
-        """How many times as fast we were as the best peer of each round."""
+        """How many times as fast we were as the best peer of each run."""
         times = {e: [getattr(run, self.row.time) for run in runs] for e, runs in self.runs.items()}
         ours = times.pop(self.row.ours, [])
         rounds = ([t[turn] for t in times.values() if turn < len(t)] for turn in range(len(ours)))
@@ -112,27 +112,27 @@ class Race:
         self.files: dict[Problem, Path] = {}
         self.measured: dict[tuple[Entry, int], Measurement] = {}
 
-    def run(self, row: Row, entries: list[Entry], rounds: int) -> Outcome:
-        outcome = Outcome(row)
-        for turn in range(rounds):
-            for entry in entries:
-                try:
-                    measurement = self.measure(entry, turn)
-                except NotGiven as reason:
-                    return Outcome(row, skipped=str(reason))
-                except Failure as failure:
-                    outcome.failures[entry] = str(failure).splitlines()[-1]
-                    if entry.library == US:
-                        print(failure, file=sys.stderr)
-                else:
-                    outcome.runs.setdefault(entry, []).append(measurement)
-            limit = CLOSE * outcome.usual(outcome.best_peer) if outcome.best_peer else 0
-            entries = [e for e in entries if e not in outcome.failures]
-            entries = [e for e in entries if e == row.ours or outcome.usual(e) <= limit]
+    def run(self, outcome: Outcome, entries: list[Entry], turn: int) -> None:
+        """Add one more measurement of each contender that still matters."""
+        entries = [e for e in entries if len(outcome.runs.get(e, ())) == turn]
+        if turn and (best := outcome.best_peer):
+            limit = CLOSE * outcome.usual(best)
+            entries = [e for e in entries if e == outcome.row.ours or outcome.usual(e) <= limit]
+        for entry in () if outcome.skipped else entries:
+            try:
+                measurement = self.measure(entry, turn)
+            except NotGiven as reason:
+                outcome.skipped = str(reason)
+                break
+            except Failure as failure:
+                outcome.failures[entry] = str(failure).splitlines()[-1]
+                if entry.library == US:
+                    print(failure, file=sys.stderr)
+            else:
+                outcome.runs.setdefault(entry, []).append(measurement)
         for file in self.files.values():
             file.unlink()  # hundreds of megabytes each
         self.files.clear()
-        return outcome
 
     def measure(self, entry: Entry, turn: int) -> Measurement:
         if entry.library != US and find_spec(entry.library) is None:
