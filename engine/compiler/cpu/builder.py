@@ -98,7 +98,7 @@ class Register:
     __mul__ = __rmul__ = _arithmetic("fmul contract", "mul")
     __sub__ = _arithmetic("fsub contract", "sub")
     __rsub__ = _arithmetic("fsub contract", "sub", flipped=True)
-    unfused_minus, unfused_times = _arithmetic("fsub", "sub"), _arithmetic("fmul", "mul")
+    unfused_minus = _arithmetic("fsub", "sub")
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", flipped=True)
     __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and", "or", "xor"))
     __floordiv__ = _arithmetic("", "sdiv")  # towards zero
@@ -106,6 +106,10 @@ class Register:
     __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
     __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
     equals, differs = _comparison("oeq", "eq"), _comparison("une", "ne")
+
+    def unfused_times(self, other: Any) -> Register:
+        """Return the rounded product. For Arm, LLVM would fuse even one that does not allow it."""
+        return self.code.intrinsic("arithmetic.fence", self * other)
 
     def __neg__(self) -> Register:
         return self.code.emit(self.type, f"fneg {self}") if self.type.real else self.like(0) - self

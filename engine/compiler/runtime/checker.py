@@ -26,6 +26,7 @@ def checker(facts: Iterable[Fact]) -> Callable[[], bool]:
             plain.append(fact)
 
     def hold_anyway(left: int) -> bool:
+        """An array may have moved and kept its numbers. Python then checks from there on."""
         return all(fact.holds() for fact in probed[-left:])
 
     if probes:

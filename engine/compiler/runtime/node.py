@@ -87,7 +87,7 @@ class _Stored(NamedTuple):
 class CompiledCall(Joint):
     """The op of one call. It holds its own copy of all that the call read, and its outputs.
 
-    It also holds the workspace until `backward()`. Another backward pass runs the call again.
+    It also holds the workspace, which a loss gives up after `backward()`, to run again for another.
     """
 
     paused: Any = None
