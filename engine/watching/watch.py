@@ -233,6 +233,8 @@ class Watch:
         for owner, missing, view, what in self._absent:
             left = missing - self._forgotten.get(id(owner), set())
             if view and not isinstance(owner, threading.local):  # which has one for each thread
+                if left and not issubclass(type(owner), (type, ModuleType)):
+                    yield _is(vars(owner), "{1}.__dict__", what, owner)
                 owner, view = vars(owner), ""
             quick = list if view else partial(probes.items, owner, left)
             if len(left) > _FEW:

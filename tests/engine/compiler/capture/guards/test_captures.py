@@ -87,6 +87,7 @@ INPUTS = [
     "b = Box(k=1); r = weakref.proxy(b)\nf = lambda x: r.k => b.k = 2",
     "b = Box(k=1); d = weakref.WeakValueDictionary(b=b)\nf = lambda x: d['b'].k => b.k = 2",
     "d = {'a': {'b': [1]}}\nf = lambda x: d['a']['b'][0] => d['a']['b'][0] = 2",
+    "class C: k = 1\nc = C()\nf = lambda x: c.k => c.__dict__ = {'k': 2}",
     "d = {}\nf = lambda x: d.get('a', 1) => d['a'] = 2",
     "d = {'a': 1, 'b': 1}\nf = lambda x: d['a' if x < 0 else 'b'] => d['b'] = 2",
     "d = {'a': 1, 'b': 1}\nf = lambda x: d.get('a' if x < 0 else 'b') => d['b'] = 2",
