@@ -8,7 +8,7 @@ import numpy as np
 
 from engine import ops
 from engine.arrays import reductions
-from engine.arrays.array import floats, is_traced, refuse_masked
+from engine.arrays.array import floats, is_traced, require_plain
 from engine.arrays.basis import array, cast, compiled, numbers, scalar
 from engine.op import Op, Operand
 from engine.plain import number
@@ -32,7 +32,7 @@ def _flat(xs: Iterable[Any], name: str) -> Any:
     if isinstance(found, np.ndarray):
         if found.ndim != 1:
             raise ValueError(f"{name} takes a flat sequence, not an array of shape {found.shape}")
-        refuse_masked(found)
+        require_plain(found)
         return found if recorder() else found.tolist()
     return found
 
@@ -124,7 +124,7 @@ def _positions(index: Any, count: int) -> Any:
 
 def take(table: Any, index: Any) -> Any:
     """Return the element or row `table[index]`, for an index from 0 up that may be traced."""
-    refuse_masked(table if isinstance(table, np.ndarray) else None)
+    require_plain(table if isinstance(table, np.ndarray) else None)
     traced = recorder() and (is_traced(index) or isinstance(index, Value))
     if not traced and not isinstance(index, (list, tuple, np.ndarray)):
         if is_traced(index):  # in a primitive's rule that is being compiled

@@ -30,7 +30,7 @@ SEALED = 2048  # leaves, above which it is slow to look at each for a change
 
 def _real(data: Any) -> NDArray[Any]:
     """Return an array of real numbers. NumPy's own conversion would read text, and None as NaN."""
-    refuse_masked(data)
+    require_plain(data)
     array = np.asarray(data)
     if array.dtype.kind in "biuf":
         return array
@@ -189,20 +189,30 @@ def holds_values(x: Any) -> bool:
     return anywhere(test, x)
 
 
-def refuse_masked(x: Any) -> None:
-    """Raise if `x` has masked entries, whose hidden numbers would otherwise be used."""
-    if anywhere(lambda x: issubclass(type(x), np.ndarray) and np.any(getattr(x, "mask", 0)), x):
+def require_plain(x: Any) -> None:
+    """Raise if `x` holds an array that would mean something else, taken as a plain one."""
+    anywhere(_refuse_subclass, x)
+
+
+def _refuse_subclass(x: Any) -> bool:
+    if issubclass(type(x), np.matrix):
+        raise TypeError(
+            "an np.matrix has its own meaning for * and **, which would be lost here. Pass "
+            "np.asarray of it, and write @ for a matrix product."
+        )
+    if issubclass(type(x), np.ndarray) and np.any(getattr(x, "mask", 0)):
         raise TypeError(
             "a masked array hides numbers that would be used here. Pass its .compressed() to "
             "leave them out, or its .filled(x) to replace them."
         )
+    return False
 
 
 def as_array(x: Any) -> Array:
     """Return Values and numbers as an Array, with a constant for each number."""
     if type(x) is Array:
         return x
-    refuse_masked(x)
+    require_plain(x)
     objects = np.asarray(x, dtype=object)
     if not all(issubclass(kind, Operand) for kind in set(map(type, objects.flat))):
         nodes = (x if isinstance(x, Operand) else constant(number(x)) for x in objects.flat)
@@ -312,7 +322,7 @@ def floats(x: Any) -> Any:
         return parts[0].fill([floats(item) for item in parts[1]])
     if not isinstance(x, (list, tuple, range)) and not hasattr(x, "__array__"):
         return number(x)
-    refuse_masked(x)
+    require_plain(x)
     if tracer and (is_traced(x) or holds_values(x)):
         return _doubles(tracer.number(tracer.array(x)))
     array = np.asarray(x)

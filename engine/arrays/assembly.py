@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.array import as_array, holds_values, is_stand_in
-from engine.arrays.basis import add_at, array, broadcast, cast, compiled, positions, untraced, zeros
+from engine.arrays.basis import (
+    add_at,
+    array,
+    broadcast,
+    cast,
+    compiled,
+    demand,
+    positions,
+    require_castable,
+    untraced,
+    zeros,
+)
 from engine.arrays.table import axes_of, implements, unsupported, whole_numbers
 from engine.op import Operand
 from engine.tracing import recorder
@@ -206,7 +217,8 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 
 @implements("copyto")
-def copyto(dst: Any, src: Any, casting: Any = None, where: Any = True) -> None:
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    require_castable(src, dst, casting)
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
@@ -218,6 +230,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
         raise unsupported("np.bincount without minlength", "Give it the number of bins.")
     length = minlength if recorder() else len(np.bincount(bins, minlength=minlength))
     amounts = 1 if weights is None else cast(weights, float)
+    demand(weights is None or np.size(amounts) == bins.size, "bincount needs a weight for each x")
     out = zeros([length], amounts)
     add_at(out, np.where(bins < 0, length, bins), amounts)
     return out

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from engine import ops
-from engine.arrays.array import Array, as_array, floats, holds_values, is_stand_in, refuse_masked
+from engine.arrays.array import Array, as_array, floats, holds_values, is_stand_in, require_plain
 from engine.arrays.routines import routine
 from engine.arrays.seal import unsealed
 from engine.arrays.table import whole_numbers
@@ -46,7 +46,7 @@ def array(x: Any, taker: str = "this function") -> Any:
         return tracer.array(x)
     if type(x) is Array:
         return x
-    refuse_masked(x)
+    require_plain(x)
     found = np.asarray(x)
     if found.dtype == object and any(isinstance(item, Operand) for item in found.flat):
         return as_array(found)
@@ -95,6 +95,12 @@ def cast(x: Any, dtype: Any) -> Any:
     if dtype is None or x.dtype == dtype or np.dtype(dtype) == object:
         return x
     return x if x.dtype == object and np.dtype(dtype).kind == "f" else numbers(x).astype(dtype)
+
+
+def require_castable(x: Any, out: Any, casting: str) -> None:
+    """Raise, as NumPy does, where storing `x` in `out` would silently drop its fractions."""
+    if casting != "unsafe" and out.dtype.kind in "biu" and array(x).dtype.kind == "f":
+        raise TypeError(f"cannot cast {array(x).dtype} into an array of {out.dtype} in place")
 
 
 def each(op: Op, inputs: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.arrays import assembly, elementwise, products, rectangles, sorting, views  # noqa: F401
 from engine.arrays.array import Array, anywhere, as_array, floats, holds_values
-from engine.arrays.basis import add_at, array, cast, demand, each, scalar
+from engine.arrays.basis import add_at, array, cast, demand, each, require_castable, scalar
 from engine.arrays.reductions import kept, logsumexp, running
 from engine.arrays.replacements import replacement
 from engine.arrays.seal import unsealed
@@ -25,7 +25,6 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min, "fmax": np.nanmax,
     "fmin": np.nanmin, "logical_and": np.all, "logical_or": np.any, "logaddexp": logsumexp,
 }  # fmt: skip
-_WITHOUT_EFFECT = ("casting", "subok")
 
 
 def apply_ufunc(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -44,11 +43,13 @@ def apply_ufunc(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     out = out if out is None or type(out) is tuple else (out,)
     if dtype is not None:
         inputs = tuple(cast(x, dtype) for x in inputs)
-    for option in _WITHOUT_EFFECT:
-        options.pop(option, None)
+    casting = options.pop("casting", "same_kind")
+    options.pop("subok", None)
     if method == "__call__":
         mask = options.pop("where", True)
         found = _call(function, f"np.{name}", inputs, options)
+        if out and len(out) == 1:
+            require_castable(found, out[0], casting)
         if mask is not True:
             found = np.where(mask, found, 0 if out is None else out[0])
     elif method in _METHODS:

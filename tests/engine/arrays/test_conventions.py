@@ -144,6 +144,27 @@ def test_a_masked_array_is_refused(use):
         use(values([1, 2]))
 
 
+def test_a_masked_array_is_not_changed_as_if_it_had_no_mask():
+    state = MASKED.copy()
+
+    def step(x):
+        state[0] += x
+        return state.sum()
+
+    with pytest.raises(TypeError, match="masked"):
+        jit(step)(1.0)
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_matrix_is_not_taken_for_an_array_whose_star_means_something_else():
+    m, x = np.matrix([[1.0, 2], [3, 4]]), np.eye(2)
+    uses = [lambda x: x * m, lambda x: (x[0, 0] + m) ** 2, lambda x: x[0] @ m]
+    for use in [*(lambda x, f=f: f(values(x)) for f in uses), *map(jit, [*uses, lambda x: m * x])]:
+        with pytest.raises(TypeError, match=r"np\.matrix.*np\.asarray"):
+            use(x)
+    assert (jit(lambda x: np.asarray(m) @ x)(x) == m).all()
+
+
 def test_a_masked_arrays_own_arithmetic_keeps_its_mask():
     x = values([3, 5])
     total = np.sum(MASKED * x)

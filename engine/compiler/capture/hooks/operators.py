@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays.array import require_plain
 from engine.compiler.capture.flow.branches import switch
 from engine.compiler.capture.flow.scopes import negation, truth, unwrapped
 from engine.compiler.capture.hooks import prelude
@@ -75,6 +76,8 @@ def binary(name: str, x: Any, y: Any) -> Any:
         x = writable(tape, x, y)
     elif in_place and hasattr(type(x), f"__{name}__") and not issubclass(type(x), STAND_INS):
         return tape.call(_FUNCTIONS[name], x, _for_pandas(y, x))
+    if type(x) is np.matrix and isinstance(y, Operators):
+        require_plain(x)
     if plain == "pow" and type(x) is np.ndarray and isinstance(y, Operators):
         x = tape.array(x)  # or NumPy 2.0 would ask the exponent for an integer
     x, y = _for_pandas(_lifted(x), y), _for_pandas(_lifted(y), x)

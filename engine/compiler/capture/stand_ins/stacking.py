@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.arrays.array import places_of, refuse_masked
+from engine.arrays.array import places_of, require_plain
 from engine.arrays.leaves import Leaves
 from engine.arrays.places import Places, even_shape, regularity
 from engine.arrays.storage import Parameter
@@ -53,7 +53,7 @@ def as_view(x: Any, externals: Externals) -> View:
         return x.as_view()  # type: ignore[no-any-return]
     if issubclass(kind, _NESTS) or is_number(kind):
         return stacked([x], (), externals)
-    refuse_masked(x)
+    require_plain(x)
     array = x if issubclass(kind, np.ndarray) else np.asarray(x)
     if array.dtype.kind in "biuf":
         return externals.numbers(np.asarray(array))
@@ -138,7 +138,7 @@ def _mixed(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -
 def _arrays(items: Sequence[Any], shape: tuple[int, ...], externals: Externals) -> View:
     if all(issubclass(type(x), np.ndarray) for x in items):
         for x in items:
-            refuse_masked(x)
+            require_plain(x)
         array = np.stack([np.asarray(x) for x in items])
         return as_view(array.reshape(*shape, *array.shape[1:]), externals)
     views = [view_of(x) for x in items]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import tracing
+from engine.arrays.array import require_plain
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import TracedArray
 from engine.compiler.capture.stand_ins.externals import Externals, base_of, in_memory_order
@@ -81,6 +82,7 @@ def _hand_over(real: list[Any], traced: TracedList, causes: Causes, met: set[int
 
 def take_over_array(array: NDArray[Any], new: Kind, externals: Externals, causes: Causes) -> None:
     """Have a Storage stand for the memory of a real array from its birth on."""
+    require_plain(array)
     tape, base = current(), base_of(array)
     ordered = in_memory_order(base)
     if ordered is None or base.dtype != array.dtype or not array.flags.writeable:
