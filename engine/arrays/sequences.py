@@ -131,8 +131,8 @@ def interp(
 ) -> Any:
     """At a knot, the slope is that of the piece to its right."""
     x, xp, fp = cast(x, float), cast(xp, float), cast(fp, float)
-    if (xp.ndim, fp.ndim) != (1, 1) or (xp.size != fp.size) is True:
-        raise ValueError(f"interp needs flat xp and fp of one length: {xp.shape}, {np.shape(fp)}")
+    problem = f"interp needs flat xp and fp of one length: {xp.shape}, {fp.shape}"
+    demand((xp.ndim, fp.ndim) == (1, 1) and xp.size == fp.size, problem)
     demand(xp.size > 0, "interp needs at least one point in xp")
     if period is not None:
         period, turns = abs(period), np.repeat([-1, 0, 1], [1, len(xp), 1])
@@ -141,8 +141,8 @@ def interp(
     found = fp[-1] if right is None else np.where(x > xp[-1], right, fp[-1])
     if (xp.size > 1) is not False:
         i = scalar(searchsorted(xp[1:-1], x, "right"))
-        start, low = xp[i], fp[i]
-        inside = low + ops.DIV(fp[i + 1] - low, xp[i + 1] - start) * (x - start)
+        start, low, after = xp[i], fp[i], i + (xp.size > 1)
+        inside = low + ops.DIV(fp[after] - low, xp[after] - start) * (x - start)
         found = np.where(x >= xp[-1], found, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, found)
 
@@ -213,6 +213,7 @@ def linspace(
     retstep: bool = False,
     axis: int = 0,
 ) -> Any:
+    demand(num >= 0, "the number of samples must not be negative")
     start, stop = (cast(x, real_type(x)) if hasattr(x, "dtype") else x for x in (start, stop))
     span, steps = array(ops.SUB(stop, start)), num - 1 if endpoint else num
     step = ops.DIV(span, max(steps, 1))

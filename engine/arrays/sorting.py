@@ -123,6 +123,8 @@ def _bisect(table: Any, x: Any, side: str) -> Any:
 @implements("digitize")
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges, side = numbers(bins), "left" if right else "right"
+    turns = np.any(edges[1:] > edges[:-1]) & np.any(edges[1:] < edges[:-1])
+    demand(~turns, "bins must be monotonically increasing or decreasing")
     falling = len(edges) - searchsorted(edges[::-1], x, side)
     return np.where(np.any(edges[:1] > edges[-1:]), falling, searchsorted(edges, x, side))
 

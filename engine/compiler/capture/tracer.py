@@ -185,7 +185,9 @@ class Tracer(Tape):
     def windows(self, x: Any, shape: Sequence[int], axes: Sequence[int]) -> TracedArray:
         return TracedArray(whole.windows(view_of(x), shape, axes))
 
-    def broadcast(self, x: Any, shape: Sequence[int]) -> TracedArray:
+    def broadcast(self, x: Any, shape: Sequence[Any]) -> TracedArray:
+        if any(type(n) is not Traced and n < 0 for n in shape):
+            raise ValueError("negative dimensions are not allowed")
         return TracedArray(whole.broadcast(view_of(x), tuple(shape)))
 
     def _packed(self, x: Any) -> View:

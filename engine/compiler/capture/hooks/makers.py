@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from engine.arrays.basis import demand
 from engine.compiler.capture.flow.sequences import Clause, Cursor, TracedRange
 from engine.compiler.capture.guards.effects import excused
 from engine.compiler.capture.hooks.access import fresh
@@ -42,7 +44,14 @@ def _contiguous(x: Any, dtype: Any = None) -> Any:
 
 
 instead_of(np.asfortranarray)(lambda x, dtype=None: _contiguous(_array(x).T, dtype).T)
-instead_of(np.fromiter)(lambda items, dtype, count=-1: _array(current().call(list, items), dtype))
+
+
+@instead_of(np.fromiter)
+def _fromiter(items: Any, dtype: Any, count: int = -1) -> Any:
+    call, count = current().call, operator.index(count)
+    found = _array(call(list, items if count < 0 else call(islice, items, count)), dtype)
+    demand(found.shape[0] >= count, f"np.fromiter is given fewer than {count} items")
+    return found
 
 
 @instead_of(np.random.RandomState, always=True)

@@ -153,17 +153,13 @@ class TracedArray(Methods, _Mutable):
     def _key(self, key: Any) -> list[Any]:
         """Return a key's entries, with Views for its arrays."""
         entries: list[Any] = []
-        for entry in _entries(key):
-            if type(entry) is np.ndarray and entry.dtype == bool:
-                entries += map(view_of, entry.nonzero())
-            elif type(entry) is list and entry and all(type(x) in (bool, np.bool_) for x in entry):
-                entries += map(view_of, np.nonzero(entry))
-            elif isinstance(entry, (np.ndarray, list, tuple, range)):
-                view = view_of(np.zeros(0, int) if type(entry) is list and not entry else entry)
-                is_number = not view.shape and view.storage.kind.dtype != BOOL
-                entries.append(whole.element(view, ()) if is_number else view)
-            else:
-                entries.append(entry)
+        given, axis = list(map(_entry, _entries(key))), 0
+        ranks = [len(x.shape) if _is_mask(x) else x is not None and x is not ... for x in given]
+        for entry, rank in zip(given, ranks, strict=True):
+            if _is_mask(entry):
+                _require_fit(entry.shape, self.shape[axis:])
+            entries += map(view_of, entry.nonzero()) if type(entry) is np.ndarray else [entry]
+            axis += self.ndim - sum(ranks) if entry is ... else rank
         return entries
 
     def __getitem__(self, key: Any) -> Any:
@@ -191,7 +187,6 @@ class TracedArray(Methods, _Mutable):
         if key is ... and not combine and type(x) is TracedArray and view.is_same(x.view_):
             return None
         if mask is not None:
-            _require_fit(mask, self.shape)
             if type(x) is Selection and alike(x.array.shape, self.shape):
                 x = x.under(mask)
             elif np.ndim(x) > self.ndim - len(mask.shape):
@@ -302,9 +297,20 @@ def _entries(key: Any) -> tuple[Any, ...]:
     return key if type(key) is tuple else (key,)
 
 
+def _entry(x: Any) -> Any:
+    """Return an array of a key as a View, or as a plain array if it is a mask that is known."""
+    is_known = type(x) is list and x and all(type(item) in (bool, np.bool_) for item in x)
+    x = np.asarray(x) if is_known or hasattr(type(x), "to_numpy") else x
+    is_array = isinstance(x, (np.ndarray, list, tuple, range, bool, np.bool_))
+    if not is_array or (type(x) is np.ndarray and _is_mask(x)):
+        return x
+    view = view_of(np.zeros(0, int) if type(x) is list and not x else x)
+    return view if view.shape or _is_mask(view) else whole.element(view, ())
+
+
 def _is_mask(x: Any) -> bool:
     kind = x.storage.kind if isinstance(x, View) else x.kind if type(x) is Traced else None
-    return kind is not None and kind.dtype == BOOL
+    return x.dtype == BOOL if type(x) is np.ndarray else kind is not None and kind.dtype == BOOL
 
 
 def _narrows(x: Any) -> bool:
@@ -316,17 +322,17 @@ def _mask(entries: list[Any]) -> tuple[View | None, list[Any]]:
     if not any(map(_is_mask, entries)):
         return None, entries
     if _is_mask(entries[0]) and not any(map(_narrows, entries[1:])):
-        return view_of(entries[0]) if type(entries[0]) is Traced else entries[0], entries
+        return entries[0], entries
     parts = [map(view_of, np.nonzero(TracedArray(x))) if _is_mask(x) else [x] for x in entries]
     return None, [x for part in parts for x in part]
 
 
-def _require_fit(mask: View, shape: Shape) -> None:
-    if len(mask.shape) > len(shape):
+def _require_fit(mask: Shape, shape: Shape) -> None:
+    if len(mask) > len(shape):
         raise IndexError(f"too many indices for an array with {len(shape)} axes")
-    for own, n in zip(mask.shape, shape, strict=False):
+    for own, n in zip(mask, shape, strict=False):
         if (own == n) is False:
-            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {shape}")
+            raise IndexError(f"a mask of shape {mask} does not fit shape {shape}")
         require(own == n, IndexError, "a mask does not fit its array")
 
 
@@ -337,7 +343,6 @@ class Selection(_Mutable):
     """
 
     def __init__(self, array: TracedArray, mask: View) -> None:
-        _require_fit(mask, array.shape)
         self.array, self.mask, self.causes = array, mask, array.causes | mask.causes
 
     @property  # type: ignore[misc]

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -256,3 +257,56 @@ def test_slices_by_traced_ends_are_pythons(step):
 def test_a_key_that_a_dict_lacks_is_a_key_error():
     with pytest.raises(KeyError):
         jit(lambda x: RATE[int(x)])(7.0)
+
+
+@pytest.mark.parametrize("make", [np.array, list, pd.Series, None])
+@pytest.mark.parametrize(
+    "key", [lambda m: m, lambda m: (slice(None), m), lambda m: (..., m), lambda m: (None, 0, m)]
+)
+def test_a_mask_must_be_as_long_as_its_axis(make, key):
+    def f(x, length):
+        mask = make([True, False, True, False][:length]) if make else x.ravel()[:length] != 1
+        y = x.copy()
+        y[key(mask)] = 7
+        return y, x[key(mask)].sum()
+
+    x, fast = np.arange(9.0).reshape(3, 3), jit(f)
+    np.testing.assert_equal(fast(x, 3), f(x, 3))
+    for length in (2, 4):
+        with pytest.raises(IndexError, match="mask"):
+            fast(x, length)
+
+
+@pytest.mark.parametrize("flag", [True, np.False_])
+def test_a_bool_is_a_mask_and_no_position(flag):
+    assert jit(lambda x: x[flag].sum())(np.array([1.0, 10])) == 11 * flag
+
+
+def test_a_pandas_column_picks_entries_by_position():
+    groups = pd.Series([2, 0, 2], index=[5, 1, 0])
+    y, slopes = jit(value_and_grad(lambda x: x[groups].sum()))(np.array([1.0, 10, 100]))
+    assert (y, slopes.tolist()) == (201, [1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: np.full(n, x[0]),
+        lambda x, n: np.broadcast_to(x, (n, 4)).sum(),
+        lambda x, n: np.repeat(x, n).sum(),
+        lambda x, n: np.tile(x, n).sum(),
+        lambda x, n: np.linspace(x[0], 9, n),
+        lambda x, n: np.interp(1.5, x, x[:n]),
+        lambda x, n: np.interp(1.5, x[: n + 1], x[: n + 1] ** 2),
+        lambda x, n: np.interp(1.5, x[: max(n - 3, 0)], x[: max(n - 3, 0)]),
+        lambda x, n: np.bincount((x > 1) * 1, x[: max(n, 1)], 2),
+        lambda x, n: np.fromiter((2 * y for y in x), float, count=7 - n),
+        lambda x, n: np.digitize(2.5, x * [1, 1, 1, n]),
+    ],
+)
+def test_lengths_and_bins_that_numpy_refuses_are_refused(f):
+    x, fast = np.arange(1.0, 5), jit(f)
+    np.testing.assert_allclose(fast(x, 4), f(x, 4))
+    for run in (f, fast):
+        with pytest.raises(ValueError):
+            run(x, -1)
