@@ -24,7 +24,7 @@ def careful_total(items: Iterable[Any], /) -> Any:
     """Keep what each addition rounds away, and add that at the end."""
     so_far, lost = 0.0, 0.0
     for x in items:
-        a, b = floats(so_far), floats(x)
+        a, b = floats(so_far), floats(float(x))
         share = (a + b) - a
         lost = lost + ((a - ((a + b) - share)) + (b - share))
         so_far = so_far + float(x)

@@ -67,7 +67,7 @@ FLOAT = (
     "to be had. Use NumPy's or the engine's function there, such as np.exp(x) for math.exp(x)."
 )
 COMPLEX = "computes with complex numbers. Keep their real and imaginary parts apart."
-_COUNTS = (
+COUNTS = (
     "uses a traced number as a size or as an index that jit cannot follow, and compiled code needs "
     "fixed shapes. Take sizes from len(x), an integer argument or a variable outside the function. "
     "For x[mask], write np.where(mask, x, np.nan), and np.nanmedian or its kin."
@@ -91,7 +91,8 @@ def binary(function: Callable[..., Any], flipped: bool = False) -> Callable[[Any
 
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, (*_NUMBERS, complex, np.ndarray, Operators)):
-            is_python = type(self) is Traced and self.kind.weak
+            # A NumPy number takes a list for an array, except that `*` repeats the list.
+            is_python = type(self) is Traced and (self.kind.weak or function is _MULTIPLY)
             if is_python or not isinstance(other, (list, tuple, range)):
                 return NotImplemented
         return current().each(function, *((other, self) if flipped else (self, other)))
@@ -150,8 +151,12 @@ def atom_of(x: Any, dtype: DType) -> Atom:
         return literal(float(x) if dtype.kind == "f" or isinstance(x, np.floating) else x, dtype)
     tape, atom = current(), x.atom
     tape.reach(x.region, bool(tape.sealed) and x.kind.is_value)
-    if atom.dtype.kind == "f" and _is_odd(dtype) and dtype.itemsize < 4:
-        atom = tape.builder.convert(atom, np.dtype(np.int32))  # from which it wraps, as in NumPy
+    if atom.dtype.kind == "f" and dtype.kind in "iu":
+        # As in NumPy on x86, a NaN must not become 0, which would pass for an index.
+        is_tame = tape.builder.let(ops.LESS, atom, literal(np.inf, atom.dtype))
+        atom = tape.builder.let(ops.WHERE, is_tame, atom, literal(-np.inf, atom.dtype))
+        if dtype.itemsize < 4:  # NumPy wraps these round from int32
+            atom = tape.builder.convert(atom, np.dtype(np.int32))
     return atom if atom.dtype == dtype else tape.builder.convert(atom, dtype)
 
 
@@ -326,6 +331,9 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     return cast(cast(power, Kind(INT)), kind)
 
 
+_MULTIPLY = partial(operate, ops.MUL)
+
+
 def power(x: Any, y: Any) -> Any:
     return operate(ops.POW if type(y) is Traced else ops.POWER, x, y)
 
@@ -371,7 +379,7 @@ class Operators(Arithmetic):
 
     __add__, __radd__ = both(partial(operate, ops.ADD))
     __sub__, __rsub__ = both(partial(operate, ops.SUB))
-    __mul__, __rmul__ = both(partial(operate, ops.MUL))
+    __mul__, __rmul__ = both(_MULTIPLY)
     __truediv__, __rtruediv__ = both(partial(operate, ops.DIV))
     __floordiv__, __rfloordiv__ = both(partial(operate, ops.FLOOR_DIVIDE))
     __mod__, __rmod__ = both(partial(operate, ops.MOD))
@@ -399,13 +407,13 @@ class Operators(Arithmetic):
 
     def __bool__(self) -> bool:
         is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("engine.arrays")
-        self._refuse(_COUNTS if is_ours else BRANCHES)
+        self._refuse(COUNTS if is_ours else BRANCHES)
 
     def __float__(self) -> float:
         self._refuse(FLOAT)
 
     def __index__(self) -> int:
-        self._refuse(_COUNTS)
+        self._refuse(COUNTS)
 
     def __hash__(self) -> int:
         self._refuse(_LOOKS_UP)

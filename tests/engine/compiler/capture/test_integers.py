@@ -80,6 +80,11 @@ def test_what_numpy_refuses_of_integers_is_refused():
         out += np.arange(len(a))
         return out
 
+    for store in (lambda a: np.sqrt(a, out=a.copy()), lambda a: np.copyto(a.copy(), a / 2)):
+        with pytest.raises(TypeError, match="cannot cast float64 into an array of uint8"):
+            jit(store)(PIXELS)
+    halves = jit(lambda a: np.divide(a, 2, out=a.copy(), casting="unsafe"))(PIXELS)
+    assert (halves == PIXELS // 2).all()
     with pytest.raises(TypeError, match="cannot cast int64 into an array of uint8"):
         jit(add_in_place)(PIXELS)
     with pytest.raises(ValueError, match="negative integer powers"):
@@ -123,3 +128,21 @@ def test_wrapping_round_that_depends_on_a_branch_is_refused(pick):
 def test_a_type_with_no_instructions_is_refused(f):
     with pytest.raises(TraceError, match=r"makes an array of (float16|>i4)\. Use float32"):
         jit(f)(PIXELS)
+
+
+def test_a_numpy_integer_repeats_a_list():
+    def f(n):
+        return [1.0, 2.0] * n, n * (0,), [1.0, 2.0] + n  # noqa: RUF005
+
+    np.testing.assert_equal(jit(f)(np.int64(3)), f(np.int64(3)))
+    with pytest.raises(TraceError, match="as a size"):
+        jit(lambda labels: len([0] * (labels.max() + 1)))(PIXELS[:3])
+
+
+@pytest.mark.parametrize("dtype", [int, np.int32])
+@pytest.mark.parametrize("wild", [math.nan, math.inf, -math.inf])
+def test_a_number_that_is_not_finite_converts_to_no_valid_index(dtype, wild):
+    fast = jit(lambda x: LONG[x.astype(dtype)])
+    assert fast(np.array([2.9, -1.5])).tolist() == [2, 399]
+    with pytest.raises(IndexError):
+        fast(np.array([2.9, wild]))

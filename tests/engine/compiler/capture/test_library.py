@@ -26,6 +26,11 @@ def test_a_careful_sum_keeps_what_cancellation_would_lose(total, repeats):
     assert fast(xs) == math.inf
 
 
+def test_a_careful_sum_of_float32_has_all_of_a_floats_digits():
+    xs = np.array([1, 1e-9], np.float32)
+    assert jit(lambda xs: math.fsum(xs) - 1)(xs) == math.fsum(xs) - 1 > 0
+
+
 def test_remainder_is_exact():
     pairs = [(1e17, 0.1), (5.0, math.inf), (7.5, 5.0), (-1e300, 3.0)]
     fast = jit(lambda x, y: math.remainder(x, y))
