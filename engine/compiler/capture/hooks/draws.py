@@ -25,7 +25,7 @@ from engine.compiler.capture.hooks.variates import NUMPY_RULES, PYTHON_RULES
 from engine.compiler.capture.stand_ins import whole
 from engine.compiler.capture.stand_ins.arrays import result
 from engine.compiler.capture.stand_ins.memory import Storage, flat_index, index_of
-from engine.compiler.capture.stand_ins.scalars import Traced, as_python, operate
+from engine.compiler.capture.stand_ins.scalars import COUNTS, Traced, as_python, operate
 from engine.compiler.capture.tape.kinds import FROM_DATA, PYTHON
 from engine.compiler.capture.tape.places import Attribute
 from engine.compiler.capture.tape.regions import Region
@@ -80,16 +80,12 @@ class _Call:
             raise NotImplementedError
         self.traced = {k: tape.array(x) for k, x in given.items() if holds_stand_ins(x)}
         self.known = {k: copy.copy(x) for k, x in given.items() if k not in self.traced}
-        trials = [
-            np.ones(x.shape, int) if x.dtype.kind in "biu" else np.ones(x.shape) / x.size
-            for x in self.traced.values()
-        ]
-        try:
-            self.first = self(_twin(method.__self__), *trials)
-        except ValueError:
-            if not trials:
-                raise
-            self.first = None
+        self.lists = {k for k in self.traced if isinstance(given[k], list)}
+        self.first = self._trial(method.__self__)
+        for k in (k for k, x in self.traced.items() if x.dtype.kind in "iu"):
+            other = self._trial(method.__self__, k)  # to see whether it sets the size
+            if other is None or np.shape(other) != np.shape(self.first):
+                tape.refuse(COUNTS, self.traced[k].causes or FROM_DATA)
         self.sample = np.asarray(None if type(self.first) is tuple else self.first)
         is_flat = self.sample.dtype.kind in "biu"  # so that no gradient is lost
         has_values = any(x.dtype == object for x in self.traced.values())
@@ -98,10 +94,23 @@ class _Call:
         if is_flat and np.any(abs(self.sample * 1.0) > 2.0**40):
             raise NotImplementedError
 
+    def _trial(self, generator: Any, doubled: Any = None) -> Any:
+        """Draw with harmless numbers for the traced ones. Return None if they will not do."""
+        numbers = [
+            np.full(x.shape, 1 + (k == doubled) if x.dtype.kind in "biu" else 1 / max(x.size, 1))
+            for k, x in self.traced.items()
+        ]
+        try:
+            return self(_twin(generator), *numbers)
+        except ValueError:
+            if not numbers:
+                raise
+            return None
+
     def __call__(self, generator: Any, *numbers: Any) -> Any:
-        given: dict[Any, Any] = self.known | {
-            k: x[()] for k, x in zip(self.traced, numbers, strict=True)
-        }
+        pairs = zip(self.traced, numbers, strict=True)
+        given: dict[Any, Any] = {k: x.tolist() if k in self.lists else x[()] for k, x in pairs}
+        given |= self.known
         args = [given.pop(k) for k in range(self.count)]
         return getattr(generator, self.name)(*args, **given)
 

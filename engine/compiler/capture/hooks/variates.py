@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from engine.arrays.basis import array, demand, numbers
+from engine.arrays.basis import cast as converted
+from engine.arrays.table import whole_numbers
 from engine.compiler.capture.hooks.access import holds_stand_ins, item
 from engine.compiler.capture.stand_ins.scalars import cast
 from engine.compiler.capture.tape.kinds import PYTHON
@@ -19,20 +21,29 @@ Base = Callable[[str, Any], Any]  # from "uniform" or "normal", and a size, to s
 
 
 def _size(size: Any, *parameters: Any) -> tuple[int, ...]:
-    if size is None:
-        return np.broadcast_shapes(*map(np.shape, parameters))
-    return tuple(int(n) for n in (size if isinstance(size, (tuple, list)) else [size]))
+    shape = () if size is None else whole_numbers(size)
+    common = np.broadcast_shapes(shape, *map(np.shape, parameters))
+    if size is not None and common != shape:
+        raise ValueError(f"parameters of shape {common} do not fit the size {shape}")
+    return common
 
 
-def _whole_numbers(base: Base, low: Any, high: Any, size: Any) -> Any:
-    low, high = (0, low) if high is None else (low, high)
+def _wide(dtype: type, *parameters: Any) -> list[Any]:
+    """Convert parameters as a generator does, so that their difference cannot wrap round."""
+    return [x if x.__class__ in (int, dtype) else converted(x, dtype)[()] for x in parameters]
+
+
+def _whole_numbers(base: Base, low: Any, high: Any, size: Any, endpoint: int = 0) -> Any:
+    low, high = _wide(int, 0, low) if high is None else _wide(int, low, high)
+    high = high + endpoint
     share = base("integers", _size(size, low, high))
     demand(np.all(low < high), "low >= high")
     offset = share * (high - low)
     return low + (offset.astype(np.int64) if np.ndim(offset) else cast(offset, PYTHON[int]))
 
 
-def _weighted(base: Base, weights: Any, size: Any) -> Any:
+def _weighted(base: Base, weights: Any, count: Any, size: Any) -> Any:
+    demand(weights.ndim == 1 and weights.size == count, "there must be a weight for each choice")
     ends = np.cumsum(weights)
     spots = base("integers", _size(size)) * ends[-1]
     demand((ends[-1] > 0) & (ends[-1] < np.inf), "the total weight must be finite and above 0")
@@ -47,15 +58,14 @@ def _permutation(base: Base, x: Any) -> Any:
 def _choice(base: Base, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
     count = a if np.ndim(a) == 0 else len(a)
     if not replace:
-        if not (p is None and type(size) is int and size <= count):
+        if not (p is None and type(size) is int and 0 <= size <= count):
             raise NotImplementedError
         return _permutation(base, a)[:size]
     if p is None:
         picks = _whole_numbers(base, 0, count, size)
-    elif (p := numbers(p)).shape != (count,):
-        raise ValueError("a and p must have the same size")
     else:
-        picks = _weighted(base, p, size)
+        picks = _weighted(base, p := numbers(p), count, size)
+        demand(np.all(p >= 0), "probabilities are not non-negative")
         demand(abs(np.sum(p) - 1) < 1e-3, "probabilities do not sum to 1")
     if size is None and np.ndim(a) == 1 and not holds_stand_ins(a):  # they may be strings
         return item(np.asarray(a), picks)
@@ -66,7 +76,7 @@ def _choices(base: Base, population: Any, weights: Any = None, *, k: int = 1) ->
     if weights is None:
         picks = _whole_numbers(base, 0, len(population), k)
     else:
-        picks = _weighted(base, numbers(weights), k)
+        picks = _weighted(base, numbers(weights), len(population), k)
     return current().call(_picked, population, picks)
 
 
@@ -95,16 +105,16 @@ def _normal(base: Base, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> A
 
 
 def _uniform(base: Base, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = _wide(float, low, high)
     return low + (high - low) * base("uniform", _size(size, low, high))
 
 
 def _integers(base: Base, low: Any, high: Any = None, size: Any = None, endpoint: int = 0) -> Any:
-    low, high = (0, low) if high is None else (low, high)
-    return _whole_numbers(base, low, high + endpoint, size)
+    return _whole_numbers(base, low, high, size, endpoint)
 
 
 def _randrange(base: Base, start: Any, stop: Any = None, step: int = 1) -> Any:
-    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop = _wide(int, 0, start) if stop is None else _wide(int, start, stop)
     return start + step * _whole_numbers(base, 0, -((start - stop) // step), None)
 
 
@@ -113,8 +123,9 @@ def _exponential(base: Base, scale: Any = 1.0, size: Any = None) -> Any:
 
 
 def _bernoulli(base: Base, n: Any, p: Any, size: Any = None) -> Any:
-    if type(n) is not int or n > _MOST_TRIALS:
+    if type(n) is not int or not 0 <= n <= _MOST_TRIALS:
         raise NotImplementedError
+    demand(np.all(np.greater_equal(p, 0) & np.less_equal(p, 1)), "p must be from 0 to 1")
     return np.sum(base("integers", (n, *_size(size, p))) < p, axis=0)
 
 

@@ -15,6 +15,8 @@ DRAWS = {
     "expovariate": (lambda: random.expovariate(2), stats.expon(scale=0.5)),
     "randn": (lambda: np.random.randn(3)[1], stats.norm()),
     "uniform": (lambda: RNG.uniform(2, 5), stats.uniform(2, 3)),
+    "narrow ends": (lambda: RNG.uniform(np.int8(-99), np.int8(99)), stats.uniform(-99, 198)),
+    "listed ends": (lambda: RNG.uniform([0, 1], [1, 5])[1], stats.uniform(1, 4)),
     "normal": (lambda: RNG.normal(size=(2, 2)).sum(), stats.norm(0, 2)),
     "gamma": (lambda: RNG.gamma(1 + RNG.uniform(1, 1), 3), stats.gamma(2, scale=3)),
     "dirichlet": (lambda: np.random.dirichlet([1, 3])[0], stats.beta(1, 3)),
@@ -24,6 +26,8 @@ DRAWS = {
 CHOICES = {
     "randint": (lambda: random.randint(0, 2), [1, 1, 1]),
     "integers": (lambda: RNG.integers(3), [1, 1, 1]),
+    "narrow end": (lambda: RNG.integers(253, np.uint8(255), endpoint=True) - 253, [1, 1, 1]),
+    "fractional end": (lambda: RNG.integers(2.5), [1, 1, 0]),
     "choices": (lambda: random.choices(range(3), [1, 0, 3])[0], [1, 0, 3]),
     "strings": (lambda: ["a", "b", "c"].index(RNG.choice(["c", "a"])), [1, 0, 1]),
     "choice": (lambda: RNG.choice(3, p=[0.2, 0.5, 0.3]), [2, 5, 3]),
@@ -98,6 +102,30 @@ def test_a_generator_made_inside_may_mix_its_methods_in_a_long_loop(make):
     assert "unrolled" not in fast.explain()
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x, n: RNG.choice(len(x), n, replace=False),
+        lambda x, n: RNG.choice(n + 2, size=n, replace=False),
+        lambda x, n: RNG.poisson(3, (n, 2)),
+        lambda x, n: RNG.gamma(x[:3], size=(n, 3)),
+        lambda x, n: np.random.default_rng(1).beta(2, 3, n),
+        lambda x, n: random.sample(list(x), n),
+    ],
+)
+def test_an_argument_may_say_how_many_numbers_to_draw(draw):
+    x, fast = np.arange(1.0, 7), jit(draw)
+    for n in (4, 1, 2):
+        assert np.shape(fast(x, n)) == np.shape(draw(x, n))
+
+
+def test_a_count_of_trials_is_no_size_and_a_size_from_the_data_is_refused():
+    fast = jit(lambda n: RNG.binomial(n, 1.0, 2))
+    assert (fast(500).tolist(), fast(7).tolist(), fast.trace_count) == ([500] * 2, [7] * 2, 1)
+    with pytest.raises(TraceError, match="as a size"):
+        jit(lambda x: RNG.poisson(3, int(x)).sum())(4.0)
+
+
 def test_a_draw_that_would_drop_a_gradient_is_refused_by_name():
     with pytest.raises(TraceError, match=r"`gamma`.*no gradient"):
         jit(grad(lambda x: RNG.gamma(x)))(1.0)
@@ -111,6 +139,12 @@ def test_a_draw_that_would_drop_a_gradient_is_refused_by_name():
         lambda x: RNG.poisson(-x),
         lambda x: RNG.choice(3, 4, replace=False),
         lambda x: random.choices([1, 2], [x - 3, 0]),
+        lambda x: RNG.choice(3, -1, replace=False),
+        lambda x: RNG.choice(2, p=[x, 1 - x]),
+        lambda x: random.choices([1, 2, 3], [x, 1]),
+        lambda x: RNG.binomial(10, x),
+        lambda x: RNG.normal(x, size=-1),
+        lambda x: RNG.normal([x, x], size=1),
     ],
 )
 def test_impossible_arguments_raise_as_in_the_plain_call(draw):
