@@ -30,7 +30,7 @@ SEALED = 2048  # leaves, above which it is slow to look at each for a change
 
 def _real(data: Any) -> NDArray[Any]:
     """Return an array of real numbers. NumPy's own conversion would read text, and None as NaN."""
-    require_plain(data)
+    anywhere(_refuse_masked, data)
     array = np.asarray(data)
     if array.dtype.kind in "biuf":
         return array
@@ -200,6 +200,10 @@ def _refuse_subclass(x: Any) -> bool:
             "an np.matrix has its own meaning for * and **, which would be lost here. Pass "
             "np.asarray of it, and write @ for a matrix product."
         )
+    return _refuse_masked(x)
+
+
+def _refuse_masked(x: Any) -> bool:
     if issubclass(type(x), np.ndarray) and np.any(getattr(x, "mask", 0)):
         raise TypeError(
             "a masked array hides numbers that would be used here. Pass its .compressed() to "
@@ -322,7 +326,7 @@ def floats(x: Any) -> Any:
         return parts[0].fill([floats(item) for item in parts[1]])
     if not isinstance(x, (list, tuple, range)) and not hasattr(x, "__array__"):
         return number(x)
-    require_plain(x)
+    anywhere(_refuse_masked, x)
     if tracer and (is_traced(x) or holds_values(x)):
         return _doubles(tracer.number(tracer.array(x)))
     array = np.asarray(x)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.array import as_array, elements, floats, holds_values, values
+from engine.arrays.array import as_array, elements, floats, holds_values, require_plain, values
 from engine.arrays.seal import unsealed
 from engine.derivatives.sweep import Paths
 from engine.op import BUILT_IN
@@ -46,6 +46,7 @@ def nested(function: Callable[..., Any], *args: Any) -> Any:
 def _variables(x: Any) -> Any:
     """Make new nodes for an argument, so that no other use of the same Value is counted."""
     if not holds_values(x):
+        require_plain(x)
         unsealed(leaves := values(x))  # it stands for an array that can be stored into
         return leaves
     array = as_array(x)

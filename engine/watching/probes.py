@@ -1,7 +1,7 @@
 """Restates the commonest facts as calls of C functions, which machine code makes sooner.
 
-Where all of a fact's probes give their results, the fact holds. They must be made in order, and none
-after one that fails. They use only the C interfaces that Python and NumPy publish.
+Where all of a fact's probes give their results, the fact holds. They must be made in order, and
+none after one that fails. They use only the C interfaces that Python and NumPy publish.
 """
 
 from __future__ import annotations

@@ -163,6 +163,9 @@ def test_a_matrix_is_not_taken_for_an_array_whose_star_means_something_else():
         with pytest.raises(TypeError, match=r"np\.matrix.*np\.asarray"):
             use(x)
     assert (jit(lambda x: np.asarray(m) @ x)(x) == m).all()
+    assert (values(m).data == m).all() and type(floats(m)) is np.ndarray
+    with pytest.raises(TypeError, match=r"np\.matrix"):
+        grad(lambda x: (x * x).sum())(m)
 
 
 def test_a_masked_arrays_own_arithmetic_keeps_its_mask():

@@ -38,6 +38,7 @@ def _whole_numbers(base: Base, low: Any, high: Any, size: Any, endpoint: int = 0
     high = high + endpoint
     share = base("integers", _size(size, low, high))
     demand(np.all(low < high), "low >= high")
+    demand(np.all(high * 1.0 - low <= 2**53), "compiled code draws from at most 2**53 integers")
     offset = share * (high - low)
     return low + (offset.astype(np.int64) if np.ndim(offset) else cast(offset, PYTHON[int]))
 

@@ -158,3 +158,9 @@ def test_a_slice_may_start_at_an_entry_of_an_array_of_integers():
     assert jit(lambda x, at: x[at[0] + 1 : at[0] + 4])(x, np.array([2])).tolist() == [3, 4, 5]
     with pytest.raises(TraceError, match="took to be k long"):
         jit(lambda x, at: x[at[0] : at[1] + 4])(x, np.array([2, 1]))
+
+
+def test_a_range_whose_last_bits_would_not_be_random_is_refused():
+    assert set(jit(lambda: RNG.integers(2**53, size=100) % 2)()) == {0, 1}
+    with pytest.raises(ValueError, match="at most 2"):
+        jit(lambda: RNG.integers(2**62))()
