@@ -33,8 +33,7 @@ def wrapping_total(a):
         lambda a: (a > 300, a == -1, a / 300, wrapping_total(a), (a > 9) // (a > -200)),
         lambda a: (a.reshape(9, 10).sum(0).max(), a.reshape(9, 10).sum(1).argmax()),
         lambda a: (a.cumsum().min(), a.sum() > -1, a.sum() // 7, a.mean()),
-        lambda a: (np.clip(a, -300, 70_000), np.clip(a, -int(a[1]), 999 * int(a[1]))),
-        lambda a: (LONG[a[0] :].sum(), LONG[a[0] : a[1]].sum(), np.roll(LONG, a[0])),
+        lambda a: (LONG[a[0] :].sum(), LONG[a[0] : a[1]].sum()),
         lambda a: (LONG.take(a, mode="wrap"), np.unravel_index(a % 100, (2, 300))),
         lambda a: (np.bincount(a % 100, minlength=300), math.dist(a[1:3], a[4:6]) // 1),
         lambda a: (a.astype(np.uint8) * 1.7).astype(np.uint8),
@@ -44,6 +43,17 @@ def test_values_and_types_are_numpys(f, dtype):
     a = PIXELS.astype(dtype)
     for found, wanted in zip(jit(f)(a), f(a), strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int32])
+def test_bounds_and_lengths_need_not_fit_the_type(dtype):
+    def f(a):  # NumPy 2.0 itself overflows here
+        return np.clip(a, -300, 70_000), np.clip(a, -300, 999 * int(a[1])), np.roll(LONG, a[0])
+
+    a = PIXELS.astype(dtype)
+    wanted = a, np.minimum(a, 999 * int(a[1]), dtype=int).astype(dtype), np.roll(LONG, int(a[0]))
+    for found, right in zip(jit(f)(a), wanted, strict=True):
+        np.testing.assert_array_equal(found, right, strict=True)
 
 
 def test_a_shift_may_empty_64_bits_and_a_mean_does_not_wrap_round():
