@@ -92,6 +92,7 @@ TILE_BYTES = 64 * 2**20  # the most that a tile's intermediate results may take
 TRANSPOSING = 4.0  # cycles for each vector that a copy turns round
 OFTEN = 16  # uses of a factor that repay a copy whose rows do not crowd the cache
 SHORTEST_STRETCH = 100  # steps of a product's sum that hide loading and storing its results
+FEW_ZEROS = 0.25  # of a factor. A step is skipped only if it is zero in several rows at once.
 SCATTERING = 2.5  # cycles for each number that a lane stores alone
 GATHERING = 1.0  # cycles for each number that is fetched into a lane alone
 HINT = 512  # bytes to prefetch that share an address

@@ -126,6 +126,7 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: DType
     name: str = ""
+    dense: bool = False  # the caller has seen that too few of its numbers are zero to skip them
 
 
 class Statement:

@@ -129,7 +129,7 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
     length, counter = most if fewest == most else OPEN, Buffer((), INT, "count")
     count = Literal(most, INT) if fewest == most else bounded(builder, counter, fewest, most)
     taken, shared = trace.arguments[: traced.key.rows], trace.arguments[traced.key.rows :]
-    columns = [Buffer((length, *x.shape), x.dtype, x.name) for x in taken]
+    columns = traced.columns(length)
     leading, returned = () if mean else (length,), slots(plan.result)
     outputs = [Buffer((*leading, *slot.shape), _dtype(slot), "result") for slot in returned]
     totals = [builder.new(x.shape, F64, 0.0, "total") for x in outputs] if mean else []

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.compiler import tuning
 from engine.compiler.capture.signature import (
     EXACT,
     SHORT,
@@ -50,6 +51,14 @@ def row_count(args: Sequence[Any]) -> int:
 def iterable(x: Any) -> Any:
     """Return something that gives the rows of `x`. A DataFrame itself would give its labels."""
     return np.asarray(x) if hasattr(x, "__array__") and not isinstance(x, np.ndarray) else x
+
+
+def is_dense(column: Any) -> bool:
+    """Say whether a few of a column's rows have so few zeros that to look for them is a waste."""
+    sample = column[:: len(column) // 16 + 1]
+    if sample.dtype.hasobject:
+        return False
+    return bool(np.count_nonzero(sample) > (1 - tuning.FEW_ZEROS) * sample.size)
 
 
 def split(x: Any, columns: list[Any]) -> Signature:

@@ -61,7 +61,7 @@ def stretch(traced: Traced, rule: Rule, batch_size: int, even: bool, clips: bool
     types = [INT, INT, INT, F64, F64, F64, INT, F64]
     at = Controls(*map(Buffer, [()] * 6 + [(OPEN,)] * 2, types, Controls._fields))
     taken, shared = trace.arguments[: traced.key.rows], trace.arguments[traced.key.rows :]
-    columns = {x: Buffer((OPEN, *x.shape), x.dtype, x.name) for x in taken}
+    columns = dict(zip(taken, traced.columns(OPEN), strict=True))
     weights = dict(trace.stores)
     weights |= {s: Buffer(s.shape[::-1], s.data.dtype) for s in rule.state if s not in weights}
     first, stop, before = (bounded(builder, cell, 0, MOST_ROWS) for cell in at[:3])

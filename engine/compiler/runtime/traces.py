@@ -16,8 +16,9 @@ from engine import tracing
 from engine.compiler.capture.capture import capture
 from engine.compiler.capture.signature import Fixed, Nest, Signature, Slot, ends, pack, slots
 from engine.compiler.capture.trace import Trace
-from engine.compiler.ir.form import BatchMean, New
+from engine.compiler.ir.form import BatchMean, Buffer, New
 from engine.compiler.runtime.checker import checker
+from engine.compiler.runtime.columns import is_dense
 from engine.compiler.runtime.pieces import first_row, result
 from engine.forking import cached_property
 from engine.structures import Container
@@ -58,6 +59,7 @@ class Traced:
         self.key, self.slots = key, slots(signature)
         rows = [first_row(*pair) for pair in zip(self.slots[: key.rows], pieces, strict=False)]
         self.trace: Trace = capture(function, signature, [*rows, *pieces[key.rows :]], key.rows)
+        self.dense = list(map(is_dense, pieces[: key.rows]))  # which bears on speed alone
         self.slots += slots(self.trace.hidden) if self.trace.hidden else []
         self.results = slots(self.trace.returns)
         self.passed = [k for k, slot in enumerate(self.slots) if slot.is_value]
@@ -105,6 +107,11 @@ class Traced:
         quiet.results, quiet.seeded = self.results[:count], [k for k in self.seeded if k < count]
         quiet.sources, quiet.made = {}, {}
         return quiet
+
+    def columns(self, length: int) -> list[Buffer]:
+        """Return a buffer of `length` rows for each argument of which a row is meant."""
+        pairs = zip(self.trace.arguments, self.dense, strict=False)
+        return [Buffer((length, *x.shape), x.dtype, x.name, dense) for x, dense in pairs]
 
     def suits(self, pieces: Sequence[Any]) -> bool:
         """Say whether the integers that it holds only for are these."""

@@ -231,9 +231,13 @@ class _Plain:
         return own
 
 
-def callers_data(program: Program) -> set[Buffer]:
-    """Return the buffers that hold the caller's rows, perhaps scaled. Zeros may be many there."""
-    data: set[object] = {x for x in program.externals if OPEN in x.shape and len(x.shape) > 1}
+def callers_data(program: Program, dense: bool = True) -> set[Buffer]:
+    """Return the buffers that hold the caller's rows, perhaps scaled. Zeros may be many there.
+
+    Unless `dense`, leave out those in which they are known to be few.
+    """
+    columns = [x for x in program.externals if OPEN in x.shape and len(x.shape) > 1]
+    data: set[object] = {x for x in columns if dense or not x.dense}
     for it in walk(program.body):
         if isinstance(it, Load) and it.buffer in data:
             data.add(it.out)

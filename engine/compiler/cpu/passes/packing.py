@@ -50,7 +50,8 @@ def pack(program: Program, watched: bool = False) -> Program:
     if not any(isinstance(it, Product) for it in walk(program.body)):
         return program
     finite = touched(program.body)[1].intersection(program.externals) if watched else set()
-    return replace(program, body=_Packer(callers_data(program), finite).block(program.body, []))
+    packer = _Packer(callers_data(program), callers_data(program, dense=False), finite)
+    return replace(program, body=packer.block(program.body, []))
 
 
 _Copies = dict[Buffer, dict[object, Buffer]]  # by source, those that are still right
@@ -59,6 +60,7 @@ _Copies = dict[Buffer, dict[object, Buffer]]  # by source, those that are still 
 @dataclass
 class _Packer:
     data: Set[Buffer]
+    sparse: Set[Buffer]
     finite: Set[Buffer]
 
     def block(self, block: Block, loops: list[Around]) -> Block:
@@ -111,11 +113,15 @@ class _Packer:
             builder.add(New(new.buffer, Literal(0.0, dtype) if overlaps else None))
             packed = replace(packed, out=out, fresh=not overlaps)
         skipping = replace(packed, sparse=Literal(True, BOOL))
-        if product.sources[0].buffer in self.data and plan(skipping).sparse:
+        if product.sources[0].buffer not in self.data or not plan(skipping).sparse:
+            builder.block += [*_in_stretches(packed), *after]
+            return
+        # With skipping or without, the terms are added in one order, and so round alike.
+        if product.sources[0].buffer in self.sparse:
             packed = skipping
             if product.sources[1].buffer not in self.finite:
                 packed.sparse = _is_finite(builder, packed, sources[1])
-        builder.block += [*_in_stretches(packed), *after]
+        builder.block += [packed, *after]
 
 
 def _depth(product: Product, source: Access) -> Var | None:
@@ -139,7 +145,7 @@ def _in_stretches(product: Product) -> Block:
     """Sum a long depth a stretch at a time, as every block of results goes through all of it."""
     sizes = [product.extent(x) * x.buffer.dtype.itemsize for x in product.sources]
     summed = [axis for axis in product.axes if axis[0] not in product.out.vars]
-    if product.sparse or not summed or sum(sizes) <= tuning.SECOND_CACHE:
+    if not summed or sum(sizes) <= tuning.SECOND_CACHE:
         return [product]
     if min(sizes) <= 4 * tuning.FIRST_CACHE:  # the other is gone through only once
         return [product]

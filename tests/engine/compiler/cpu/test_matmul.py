@@ -161,6 +161,20 @@ def test_one_compiled_function_follows_data_that_turns_dense_and_sparse_again(th
     check_training(network, X, y, 64)
 
 
+@pytest.mark.parametrize("sizes", [(40, 24), (700, 300, 5)])
+def test_the_first_rows_decide_whether_zeros_are_skipped_and_no_digit_of_a_result(sizes):
+    network, found = Network(sizes, "float64"), []
+    model, (X, y) = network.model(), data(200, sizes[0], 0.3)
+    for first, skips in ((X, True), (X + 1, False)):
+        loss = jit(lambda x, y: squared_error(model(x), y))
+        loss.mean(first, y)
+        assert ("sparse=" in loss.explain(form=True)) == skips
+        network.leaves.zero_grad()
+        (result := loss.mean(X, y)).backward()
+        found.append([result.data, *network.leaves.grad])
+    assert found[0] == found[1]
+
+
 @pytest.mark.parametrize("width", [2**16 + 5])
 @pytest.mark.parametrize("threads", [1], indirect=True)
 @pytest.mark.parametrize("processor", ["avx2"], indirect=True)
