@@ -61,7 +61,8 @@ class Objective:
         if self._seen.classes and self._seen.outputs > 1 and y.shape[1:] == (1,):
             y = y[:, 0]
         if hasattr(self.loss, "check_targets"):
-            self.loss.check_targets(y.astype(float, copy=False), self._seen.outputs)
+            numbers = y if y.dtype == np.float32 else y.astype(float, copy=False)
+            self.loss.check_targets(numbers, self._seen.outputs)
         return y
 
 

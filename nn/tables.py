@@ -116,11 +116,11 @@ def _require_same_rows(X: Any, y: Any, prefix: str) -> None:
 
 def require_finite(array: NDArray[Any], name: str, source: Any, dtype: Any = float) -> None:
     """Name the first entry that is NaN, inf or too large for `dtype`, by its place in `source`."""
-    step = max(1, 2**20 // max(1, array[:1].size))
+    step, most = max(1, 2**17 // max(1, array[:1].size)), np.finfo(dtype).max
     for start in range(0, len(array) * (array.dtype.kind == "f"), step):
-        bad = ~(np.abs(array[start : start + step]) <= np.finfo(dtype).max)
-        if bad.any():
-            row, *rest = np.argwhere(bad)[0].tolist()
+        part = array[start : start + step]
+        if not (-most <= part.min(initial=0) and part.max(initial=0) <= most):
+            row, *rest = np.argwhere(~(np.abs(part) <= most))[0].tolist()
             entry = array[(start + row, *rest)]
             shown = "NaN" if np.isnan(entry) else str(entry)
             why = f", too large for {np.dtype(dtype)}" if np.isfinite(entry) else ""

@@ -122,6 +122,7 @@ class Descent:
                 "trains a loss that reads a weight's .data from a variable, which would go stale "
                 "after one step. Read W.data inside the loss, or keep W.data.copy()."
             )
-        trained = (used[s] & update.masks.get(s, True) for s in update.kept if s in used)
+        masks = update.masks
+        trained = (used[s] & masks[s] if s in masks else used[s] for s in update.kept if s in used)
         if not slots(traced.result)[0].is_value or not any(mask.any() for mask in trained):
             raise ValueError("the loss depends on none of the optimizer's parameters")
