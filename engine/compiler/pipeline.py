@@ -26,6 +26,7 @@ from engine.compiler.passes.products import find_products
 from engine.compiler.passes.prune import prune
 from engine.compiler.passes.rounding import keep_rounding
 from engine.compiler.passes.share import share
+from engine.compiler.passes.twins import merge_twins
 from engine.compiler.passes.unroll import split, unroll
 from engine.compiler.passes.windows import join_windows
 from engine.compiler.passes.windows.padding import pad
@@ -49,7 +50,7 @@ def passes(careful: bool, checked: bool) -> list[Pass]:
         fuse, *TIDY, accumulate, prune,
         find_products, distribute, choose_layouts, interchange, sink, divide,
         partial(pack, watched=not checked), fuse, write_in_place, split_edges,
-        unroll, split, *TIDY, tabulate, prune, keep_rounding, prefetch,
+        unroll, split, *TIDY, merge_twins, tabulate, prune, keep_rounding, prefetch,
     ]  # fmt: skip
 
 

@@ -30,10 +30,11 @@ from engine.compiler.passes.copies import skip_copies, write_in_place
 from engine.compiler.passes.dependence import sharing
 from engine.compiler.passes.prune import prune
 from engine.compiler.passes.share import share
+from engine.compiler.passes.twins import merge_twins
 from engine.compiler.passes.unroll import split, unroll
 from engine.compiler.pipeline import optimize
 
-PASSES = [share, prune, accumulate, choose, unroll, split, skip_copies, write_in_place]
+PASSES = [share, prune, accumulate, choose, unroll, split, skip_copies, write_in_place, merge_twins]
 AWKWARD = [0.0, -0.0, 1.5, math.inf, -math.inf, math.nan]
 
 
@@ -176,3 +177,26 @@ def test_the_checker_names_each_fault(fault, message):
     fault(builder, x, inner)
     with pytest.raises(Malformed, match=message):
         check(program)
+
+
+@pytest.mark.parametrize("apart", ["", "fill", "read", "place", "sum", "later"])
+def test_buffers_are_merged_only_if_nothing_could_tell_them_apart(apart):
+    builder, x, y, program = start()
+    a, b = (builder.new((SIZE,), F64, fill) for fill in (1.0, 2.0 if apart == "fill" else 1.0))
+    with builder.loop(SIZE - 1) as i:
+        number = builder.load(x, (i,))
+        builder.store(a, (i,), number)
+        if apart == "read":
+            builder.store(y, (i,), builder.load(b, (i,)))
+        place = Index.of(i) + (apart == "place")
+        builder.store(b, (place,), number, ops.ADD if apart == "sum" else None)
+    if apart == "later":
+        builder.store(a, (0,), builder.load(x, (1,)))
+    with builder.loop(SIZE) as i:
+        product = builder.let(ops.MUL, builder.load(a, (i,)), builder.load(b, (i,)))
+        builder.store(y, (i,), product, ops.ADD)
+    check(merged := merge_twins(program))
+    assert count(merged, New) == (2 if apart else 1)
+    run(program, expected := [np.arange(SIZE) + 3.0, np.zeros(SIZE)])
+    run(merged, actual := [np.arange(SIZE) + 3.0, np.zeros(SIZE)])
+    np.testing.assert_array_equal(actual, expected)
