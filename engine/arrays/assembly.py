@@ -19,6 +19,7 @@ from engine.arrays.basis import (
     demand,
     positions,
     require_castable,
+    require_equal,
     untraced,
     zeros,
 )
@@ -64,9 +65,8 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
         return np.moveaxis(x, 0, axis).copy().reshape(shape)
     parts = [array(x) if axis is not None else array(x).ravel() for x in arrays]
     (axis,) = axes_of(axis or 0, parts[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
-        shapes = ", ".join(dict.fromkeys(str(x.shape) for x in parts))
-        raise ValueError(f"cannot join arrays of shapes {shapes} along axis {axis}")
+    others = [x.shape[:axis] + x.shape[axis + 1 :] + (x.ndim,) for x in parts]
+    require_equal(others, f"cannot join arrays of shapes {{}} along axis {axis}", parts)
     shape = list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in parts)
     out, start = zeros(shape, *parts, filled=False), 0

@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -244,6 +245,14 @@ def demand(holds: Any, problem: str, kind: type[Exception] = ValueError) -> None
     """Raise an error unless a condition holds. If it is traced, each call checks it."""
     if not holds:
         raise kind(problem)
+
+
+def require_equal(shapes: Sequence[Sequence[Any]], problem: str, arrays: Sequence[Any]) -> None:
+    """Raise `problem`, with the shapes of `arrays`, unless lengths agree. They may be traced."""
+    for shape in shapes[1:]:
+        for m, n in zip_longest(shape, shapes[0], fillvalue=-1):
+            if (is_equal := m == n) is not True:
+                demand(is_equal, problem.format(" and ".join(str(x.shape) for x in arrays)))
 
 
 def untraced(x: Any) -> Any:

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 
 from engine import ops
-from engine.arrays.basis import array, cast, contract, reduce
+from engine.arrays.basis import array, cast, contract, reduce, require_equal
 from engine.arrays.reductions import widened
 from engine.arrays.table import UFUNCS, axes_of, implements
 from engine.tracing import recorder
 
 Labelled = tuple[Any, list[Any]]  # an array, and a label for each axis
+_MISMATCH = "cannot multiply shapes {}"
+
+
+def _is_one(n: Any) -> bool:
+    return (n == 1) is True  # a length may be traced
 
 
 def _tidy(x: Any, labels: list[Any], sizes: dict[Any, int], needed: set[Any]) -> Labelled:
     """Drop the axes that broadcast, take diagonals, and sum over what nothing else needs."""
-    own = [k for k, label in enumerate(labels) if (x.shape[k] == sizes[label]) is True]
+    own = [k for k, label in enumerate(labels) if _is_one(sizes[label]) or not _is_one(x.shape[k])]
     if len(own) < len(labels):
         x, labels = x.reshape(tuple(x.shape[k] for k in own)), [labels[k] for k in own]
     if len(once := list(dict.fromkeys(labels))) < len(labels):
@@ -36,10 +41,10 @@ def summed(operands: Sequence[Labelled], out: Sequence[Hashable]) -> Any:
     sizes: dict[Any, int] = {}
     for x, labels in operands:
         for label, n in zip(labels, x.shape, strict=True):
-            if (sizes.get(label, 1) == 1) is True:
+            if _is_one(sizes.get(label, 1)):
                 sizes[label] = n
-            elif (n == 1) is not True and n != sizes[label]:
-                raise _mismatch(*[x for x, _ in operands])
+            elif not _is_one(n):
+                require_equal([[n], [sizes[label]]], _MISMATCH, [x for x, _ in operands])
     if all(x.dtype == bool for x, _ in operands):
         return summed([(widened(x), labels) for x, labels in operands], out) != 0
 
@@ -65,7 +70,7 @@ def summed(operands: Sequence[Labelled], out: Sequence[Hashable]) -> Any:
 
 
 def _mismatch(*arrays: Any) -> ValueError:
-    return ValueError(f"cannot multiply shapes {' and '.join(str(x.shape) for x in arrays)}")
+    return ValueError(_MISMATCH.format(" and ".join(str(x.shape) for x in arrays)))
 
 
 def _letters(text: str) -> list[Any]:
@@ -111,8 +116,9 @@ def einsum(*arguments: Any, optimize: Any = None) -> Any:
 
 def matmul(a: Any, b: Any) -> Any:
     x, y = array(a), array(b)
-    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+    if not x.ndim or not y.ndim:
         raise _mismatch(x, y)
+    require_equal([x.shape[-1:], y.shape[-2:][:1]], _MISMATCH, [x, y])
     rows, columns = ["row"] * (x.ndim > 1), ["column"] * (y.ndim > 1)
     first, second = [*range(2 - x.ndim, 0), *rows, "k"], [*range(2 - y.ndim, 0), "k", *columns]
     return summed([(x, first), (y, second)], [*range(2 - max(x.ndim, y.ndim), 0), *rows, *columns])
@@ -138,8 +144,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if not isinstance(axes, (list, tuple)):
         axes = range(-axes, 0), range(axes)
     ours, theirs = axes_of(axes[0], x.ndim), axes_of(axes[1], y.ndim)
-    if [x.shape[k] for k in ours] != [y.shape[k] for k in theirs]:
-        raise _mismatch(x, y)
+    require_equal([[x.shape[k] for k in ours], [y.shape[k] for k in theirs]], _MISMATCH, [x, y])
     first = list(range(x.ndim))
     second = [ours[theirs.index(k)] if k in theirs else x.ndim + k for k in range(y.ndim)]
     return summed([(x, first), (y, second)], [k for k in first + second if k not in ours])

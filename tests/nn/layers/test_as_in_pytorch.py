@@ -177,3 +177,20 @@ def test_max_pooling_gives_a_tie_to_the_first_entry(options):
     assert slope(x).tolist() == engine.jit(slope)(x).tolist() == theirs.grad.tolist()
     x[0, 1, 1] = np.nan
     np.testing.assert_array_equal(pool(x), torch.nn.MaxPool2d(*options)(torch.tensor(x)))
+
+
+def test_compiled_attention_over_the_unpadded_positions_equals_masking_the_padding():
+    layer, X = nn.MultiheadAttention(4, 2, seed=0), np.random.default_rng(0).normal(size=(3, 5, 4))
+    lengths, found = np.array([5, 1, 3]), []
+
+    def cut(x, n):
+        return (layer(x[:n], x[:n], x[:n])[0] ** 2).sum()
+
+    def masked(x, n):
+        return (layer(x, x, x, key_padding_mask=np.arange(5) >= n)[0][:n] ** 2).sum()
+
+    for loss in (engine.jit(cut).mean(X, lengths), sum(map(masked, X, lengths)) / 3):
+        layer.zero_grad()
+        loss.backward()
+        found.append([loss.data, *layer.parameters().grad])
+    np.testing.assert_allclose(*found, atol=1e-12)

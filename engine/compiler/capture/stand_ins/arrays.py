@@ -230,8 +230,11 @@ class TracedArray(Methods, _Mutable):
             return self.T.reshape(lengths[::-1]).T
         for axis, n in enumerate(lengths):
             if type(n) is not Traced and n == -1:
-                others = math.prod(lengths[:axis] + lengths[axis + 1 :])
-                lengths[axis] = self.size // max(int(others), 1) if others != 1 else self.size
+                kept = int(axis > 0 and Traced in map(type, self.shape[:1]))  # rows, if traced
+                kept *= alike(lengths[:1], self.shape[:1])
+                size = math.prod(self.shape[kept:])
+                others = math.prod(lengths[kept:axis] + lengths[axis + 1 :])
+                lengths[axis] = size // max(int(others), 1) if others != 1 else size
         view = self.view_ if whole.can_view(self.view_, lengths) else whole.copied(self.view_)
         return TracedArray(whole.reshaped(view, tuple(lengths)))
 

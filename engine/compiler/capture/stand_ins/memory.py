@@ -179,7 +179,9 @@ class Flat:
         for axis, n in enumerate(shape):
             size = Literal(math.prod(shape[axis + 1 :]), INT)
             rows = builder.let(integers.QUOTIENT, position, size)
-            index.append(Index.of(builder.let(integers.REMAINDER, rows, Literal(n, INT))))
+            if type(n) is not Traced:  # as only the first can be, which needs no remainder
+                rows = builder.let(integers.REMAINDER, rows, Literal(n, INT))
+            index.append(Index.of(rows))
         return index
 
     def load(self, index: Sequence[Index]) -> Traced:

@@ -20,6 +20,7 @@ from engine.compiler.capture.stand_ins.memory import (
     Storage,
     View,
     alike,
+    flat_index,
     most,
     nest,
 )
@@ -38,6 +39,7 @@ from engine.compiler.ir.form import F64, INT, Index
 from engine.op import Op
 from engine.tracing import TraceError
 
+_REFILLED = "stores into a reshaped array whose length depends on the data. Work on a .copy()."
 _UNEQUAL = (
     "combines arrays whose lengths may differ, as a traced slice, mask or loop sets them. "
     "Cut both by the same slice or mask."
@@ -267,6 +269,8 @@ def reshaped(view: View, shape: Shape) -> View:
         steps = iter([s for _, s in long])
         own = [[0] * len(view.origin) if _is_one(n) else next(steps) for n in shape]
         return View(view.memory, shape, view.origin, own, view.causes)
+    if DATA in causes_of(*view.shape[:1]) and Traced not in map(type, view.shape[1:] + shape[1:]):
+        return _refilled(view, shape)
     old, new = [int(n) for n in view.shape], [int(n) for n in shape]
     if math.prod(old) != math.prod(new):
         raise ValueError(f"cannot reshape array of size {math.prod(old)} into shape {shape}")
@@ -275,6 +279,16 @@ def reshaped(view: View, shape: Shape) -> View:
     is_whole = isinstance(view.memory, Flat) and view.steps == _strides(old)
     memory, origin = (view.memory, view.origin) if is_whole else (Flat(view), [Index()])
     return View(memory, shape, origin, _strides(new), view.causes)
+
+
+def _refilled(view: View, shape: Shape) -> View:
+    """Reshape rows whose number the data sets. That takes a copy, which stands in for a view."""
+    require(math.prod(view.shape) == math.prod(shape), ValueError, "cannot reshape: sizes differ")
+    flat = View(Flat(regular(view)), (math.prod(view.shape),), causes=view.causes)
+    out = generate(shape, lambda index: element(flat, [flat_index(index, shape)]))
+    out.storage.frozen = _REFILLED
+    current().aliases.link([out.storage], [view.storage], view.causes | causes_of(*view.shape))
+    return out
 
 
 def _strides(shape: Sequence[int]) -> list[list[int]]:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from engine import jit, value_and_grad
+from engine import TraceError, jit, value_and_grad
 
 from .samples import POINTS, K, M, X, Y
 
@@ -85,6 +85,33 @@ def positions_of_a_mask(p):
     y = X * p[0] + p[1]
     i = np.where(y > 2)[0]
     return y[i].sum() + y[np.where(y < 0)].sum()
+
+
+@case
+def products_of_the_rows_that_a_mask_picks(p):
+    rows, chosen = M[:20] * p[:3], X[:20] * p[3] > 0
+    shares = special.softmax(rows[chosen] @ p[3:])
+    pooled = shares @ rows[chosen] + np.dot(shares, rows[chosen] ** 2)
+    gram = rows[chosen].T @ rows[chosen] + np.einsum("ti,tj->ij", rows[chosen], M[:20][chosen])
+    return pooled @ gram @ p[:3]
+
+
+@case
+def rows_joined_and_reshaped(p):
+    rows, n = M[:20] * p[:3], np.count_nonzero(X[:20] * p[3] > 0)
+    joined = np.concatenate([rows[:n], np.sin(rows[-n:])], axis=1)
+    cubes = joined.reshape(len(joined), 2, -1)
+    flat = joined[:, ::-1].ravel()
+    return (cubes[:, 1] @ p[3:]).sum() + flat[7] * flat[-2] + (flat.reshape(-1, 2) ** 2)[:, 1].sum()
+
+
+@case
+def rows_of_a_while_loop_flattened(p):
+    rows = [p[:3]]
+    while rows[-1][0] < 20:
+        rows.append(rows[-1] * (1 + p[3:]))
+    flat = np.array(rows).ravel()
+    return flat @ np.sin(flat) + flat[4]
 
 
 @case
@@ -310,3 +337,33 @@ def test_lengths_and_bins_that_numpy_refuses_are_refused(f):
     for run in (f, fast):
         with pytest.raises(ValueError):
             run(x, -1)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: a.T @ b,
+        lambda a, b: np.tensordot(a, b, (0, 0)),
+        lambda a, b: np.hstack([a, b]).sum(axis=0),
+        lambda a, b: a.reshape(len(b), 3, 1).sum(axis=0),
+    ],
+)
+def test_each_call_checks_that_two_traced_lengths_agree(f):
+    fast = jit(lambda x, ends: f(x[: ends[0]], x[: ends[1]]))
+    for n in (0, 1, 4):
+        np.testing.assert_allclose(fast(M[:5], np.array([n, n])), f(M[:n], M[:n]))
+    for ends in ([2, 3], [3, 1]):
+        with pytest.raises(ValueError, match="cannot"):
+            fast(M[:5], np.array(ends))
+
+
+@pytest.mark.parametrize("changes_source", [False, True])
+def test_a_change_that_a_reshape_of_traced_rows_would_miss_is_refused(changes_source):
+    def f(x):
+        rows = x * 2
+        flat = rows[: np.count_nonzero(x[:, 0])].reshape(-1)
+        (rows if changes_source else flat)[0] = 7
+        return flat.sum() + rows.sum()
+
+    with pytest.raises(TraceError, match=r"Work on a \.copy"):
+        jit(f)(M[:5])
