@@ -125,18 +125,19 @@ def _positions(index: Any, count: int) -> Any:
 def take(table: Any, index: Any) -> Any:
     """Return the element or row `table[index]`, for an index from 0 up that may be traced."""
     require_plain(table if isinstance(table, np.ndarray) else None)
-    traced = recorder() and (is_traced(index) or isinstance(index, Value))
+    count = table.shape[0] if isinstance(table, np.ndarray) and table.ndim else len(table)
+    traced = recorder() and (is_traced(index) or is_traced(count) or isinstance(index, Value))
     if not traced and not isinstance(index, (list, tuple, np.ndarray)):
         if is_traced(index):  # in a primitive's rule that is being compiled
             return ops.TAKE(index, *table)
-        return table[ops.position(number(floats(index)), len(table))]
-    if len(table) == 0:
+        return table[ops.position(number(floats(index)), count)]
+    if (count == 0) is True:
         raise IndexError("take cannot pick from an empty table")
     places = numbers(index)
     if not recorder():
         for place in np.unique(places).tolist():
-            ops.position(float(place), len(table))
-    found = array(table)[scalar(_positions(places, len(table)))]
+            ops.position(float(place), count)
+    found = array(table)[scalar(_positions(places, count))]
     row = table[0] if places.ndim == 0 and not isinstance(table, np.ndarray) else None
     if isinstance(row, (list, tuple)):
         return tuple(found.tolist()) if isinstance(row, tuple) else found.tolist()

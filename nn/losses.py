@@ -40,8 +40,9 @@ def _pair(output: Any, target: Any, check: Check | None = None) -> tuple[Any, An
         raise ValueError("a loss needs at least one output and one target")
     if check and t.dtype.kind != "O":
         check(t[None], y.size)
+    is_single = not (y.ndim and t.ndim) if is_tracing() else y.size == 1  # a size may be traced
     y, t = _real(y.reshape(-1)), _real(t.reshape(-1))
-    return (y[0], t[0]) if y.size == 1 else (y, t)
+    return (y[0], t[0]) if is_single else (y, t)
 
 
 def _real(x: Any) -> Any:

@@ -159,3 +159,22 @@ def test_probabilities_in_the_place_of_logits_are_refused(loss, width, squash, n
     with pytest.raises(ValueError, match=f"logits.*output of {name}"):
         nn.fit(model, [[1, 2]], [1], loss, progress=False)
     assert loss(model[0]([1, 2]), 1).data >= 0
+
+
+@pytest.mark.parametrize("loss", [nn.mse, nn.binary_cross_entropy, nn.hinge])
+@pytest.mark.parametrize("shape", [(4,), (4, 3)])
+def test_a_compiled_loss_takes_the_entries_that_a_mask_picks(loss, shape):
+    rng = np.random.default_rng(0)
+    outputs, targets = rng.normal(size=(3, *shape)), np.ones((3, *shape))
+    masks = np.array([[1, 0, 1, 1], [0, 0, 1, 0], [1, 1, 1, 1]], bool)
+    masked = value_and_grad(lambda y, t, mask: loss(y[mask], t[mask]))
+    plain = zip(*map(masked, outputs, targets, masks), strict=True)
+    for found, wanted in zip(engine.jit(masked).map(outputs, targets, masks), plain, strict=True):
+        np.testing.assert_allclose(found, wanted)
+
+
+def test_compiled_cross_entropy_takes_the_classes_that_a_mask_allows():
+    legal = engine.jit(lambda z, label: nn.cross_entropy(z[z != 5], label))
+    assert legal(np.array([0, 5, math.log(3)]), 1) == pytest.approx(-math.log(0.75))
+    with pytest.raises(IndexError, match="0 to 1"):
+        legal(np.array([0.0, 5, 1]), 2)
