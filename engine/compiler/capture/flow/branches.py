@@ -8,11 +8,13 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from engine import ops
 from engine.compiler.capture.flow.scopes import Holder, Scope, defer, truth
 from engine.compiler.capture.stand_ins.labels import Label
 from engine.compiler.capture.stand_ins.patterns import (
     MOST_OPTIONS,
     Misfit,
+    Numbers,
     OneOf,
     Pattern,
     Same,
@@ -214,5 +216,7 @@ class _Merge:
                 tape.refuse(lost.problem, lost.causes)
             return (lost,) if isinstance(self.place, Contents) else lost
         x = self.holder.get(self.causes)
+        if isinstance(self.holder.pattern, Numbers) and type(x) is Traced and not x.kind.is_value:
+            x.op = x.op or ops.WHERE  # which tells a slice that this end may have been clipped
         self.copies = shared(self.holder.pattern, x)
         return x

@@ -79,8 +79,9 @@ def span(key: slice, n: Any) -> tuple[Index, int, Any]:
     length = index_of(ends[1]) - index_of(ends[0])
     if len(length.terms) == 2 and all(DATA in causes_of(end) for end in given):
         # x[s[0] : s[0] + 4] loads twice, so take it to be 4 long, and have each call check that.
+        # Not so x[max(0, i - 2) : i + 3], where only one end is chosen.
         guess = _added(ends[1]) - _added(ends[0])
-        if guess > 1 and type(n) is not Traced:
+        if guess > 1 and type(n) is not Traced and _is_chosen(ends[0]) == _is_chosen(ends[1]):
             require(ends[1] - ends[0] == guess, TraceError, _RAGGED)
             return _checked_start(ends[0], guess, n), step, len(range(0, guess, step))
     if not all(_is_within(end, n, spare=1) for end in ends):
@@ -103,6 +104,13 @@ def _added(x: Any, depth: int = 8) -> int:
         return 0
     left, right = (_added(parent, depth - 1) for parent in x.parents)
     return left + right if x.op is ops.ADD else left - right
+
+
+def _is_chosen(x: Any, depth: int = 8) -> bool:
+    """Say whether `x`, or something added to make it, is one of several numbers."""
+    if type(x) is Traced and depth and x.op in (ops.ADD, ops.SUB):
+        return any(_is_chosen(parent, depth - 1) for parent in x.parents)
+    return type(x) is Traced and x.op in (ops.WHERE, ops.MAXIMUM, ops.MINIMUM)
 
 
 def _clamped(end: Any, n: Any) -> Any:

@@ -367,3 +367,24 @@ def test_a_change_that_a_reshape_of_traced_rows_would_miss_is_refused(changes_so
 
     with pytest.raises(TraceError, match=r"Work on a \.copy"):
         jit(f)(M[:5])
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        lambda i: slice(max(0, i - 2), i + 3),
+        lambda i: slice(np.maximum(i - 2, 0), i + 3),
+        lambda i: slice(i - 2 if i > 2 else 0, i + 3),
+        lambda i: slice(i - 2, min(i + 3, 7)),
+        lambda i: slice(max(0, i - 2), min(7, i + 3)),
+    ],
+)
+def test_a_window_may_be_cut_short_at_either_end(window):
+    def f(i):
+        x = X[:7].copy()
+        x[window(i)] *= 2
+        return x, x[window(i)].sum()
+
+    plain = zip(*map(f, range(7)), strict=True)
+    for found, wanted in zip(jit(f).map(np.arange(7)), plain, strict=True):
+        np.testing.assert_allclose(found, wanted)
