@@ -10,6 +10,7 @@ import numpy as np
 from engine.arrays.basis import (
     array,
     broadcast,
+    compiled,
     demand,
     numbers,
     positions,
@@ -105,9 +106,14 @@ implements("fliplr")(lambda m: flip(m, 1))
 
 @implements("rot90")
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
-    for _ in range(k % 4):
-        m = np.swapaxes(flip(m, axes[1]), *axes)
-    return array(m)
+    return _turned(array(m), k % 4, axes)
+
+
+@compiled
+def _turned(x: Any, turns: int, axes: Any) -> Any:
+    for _ in range(turns):
+        x = np.swapaxes(flip(x, axes[1]), *axes)
+    return x
 
 
 @implements("broadcast_to")

@@ -388,3 +388,14 @@ def test_a_window_may_be_cut_short_at_either_end(window):
     plain = zip(*map(f, range(7)), strict=True)
     for found, wanted in zip(jit(f).map(np.arange(7)), plain, strict=True):
         np.testing.assert_allclose(found, wanted)
+
+
+def test_a_square_picture_turns_by_a_traced_count():
+    def f(x, k):
+        return (np.rot90(x, k, axes=(1, 2)) * M[:3]).sum()
+
+    x, turns = M[3:9].reshape(2, 3, 3), np.arange(-1, 6)
+    found, slopes = jit(lambda k: value_and_grad(f)(x, k)).map(turns)
+    np.testing.assert_allclose(found, [f(x, k) for k in turns])
+    np.testing.assert_allclose(slopes[:, 0], [np.rot90(M[:3], -k) for k in turns])
+    np.testing.assert_array_equal(jit(np.rot90)(M[:2], 3), np.rot90(M[:2], 3))
