@@ -22,7 +22,11 @@ def table(data: Any, name: str) -> NDArray[Any]:
     try:
         array = _array(data)
     except ValueError:
-        raise ValueError(f"the rows of {name} differ in length") from None
+        raise ValueError(
+            f"the rows of {name} differ in length, or hold parts that do. Pad sequences to one "
+            "length, and join a sample's parts in one array. Or write a loop of your own: "
+            "jit(f).mean and jit(f).map take such rows."
+        ) from None
     if array.ndim == 0:
         raise TypeError(f"{name} must have a row for each sample, not be a {type(data).__name__}")
     if array.dtype.kind in "fiub":

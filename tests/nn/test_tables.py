@@ -50,6 +50,7 @@ def test_data_in_any_form_trains_and_predicts_like_an_array(outcome, inputs, tar
     ("inputs", "cause"),
     [
         ([[1, 2, 3]] * 3 + [[1, 2]], "rows of X differ in length"),
+        ([([1, 2], 3)] * 4, r"Pad sequences .* jit\(f\)\.mean"),
         ([[1, 2, 3]] * 3 + [[1, "?", 3]], r"'\?' in row 3, column 1"),
         ([[1, 2, 3]] * 3 + [[1, 2, None]], "None in row 3, column 2"),
         (FRAME.assign(member=list("abab")), "'a' in row 0, column 'member'"),
