@@ -13,6 +13,7 @@ import numpy as np
 from engine.compiler import tuning
 from engine.compiler.ir.form import (
     INT,
+    Block,
     Buffer,
     Index,
     Let,
@@ -31,6 +32,8 @@ from engine.compiler.ir.rewriting import Place, Rewriter, clone
 from engine.compiler.passes.names import pinned
 from engine.compiler.passes.products import product_stores
 
+MOST_ADDED = 10_000  # statements, which take seconds to compile. Past that, the loops stay.
+
 
 def unroll(program: Program) -> Program:
     if not any(
@@ -40,7 +43,13 @@ def unroll(program: Program) -> Program:
     unroller = _Unroller(fresh=False)
     unroller.products = set(product_stores(program.body))
     body = unroller.block(program.body)
-    return replace(program, body=body) if unroller.has_unrolled else program
+    if not unroller.has_unrolled or _size(body) - _size(program.body) > MOST_ADDED:
+        return program
+    return replace(program, body=body)
+
+
+def _size(block: Block) -> int:
+    return sum(1 for _ in walk(block))
 
 
 def _is_tiny(buffer: Buffer) -> bool:

@@ -200,3 +200,14 @@ def test_buffers_are_merged_only_if_nothing_could_tell_them_apart(apart):
     run(program, expected := [np.arange(SIZE) + 3.0, np.zeros(SIZE)])
     run(merged, actual := [np.arange(SIZE) + 3.0, np.zeros(SIZE)])
     np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(("nests", "loops_left"), [(10, 0), (400, 800)])
+def test_tiny_loops_stay_where_spelling_them_all_out_would_take_long_to_compile(nests, loops_left):
+    builder, x, y, program = start(6)
+    for _ in range(nests):
+        with builder.loop(6) as i, builder.loop(6) as j:
+            builder.store(y, [Index.of(i)], builder.load(x, [Index.of(j)]), ops.ADD)
+    changed = unroll(program)
+    run(changed, arrays := [np.arange(6.0), np.zeros(6)])
+    assert (count(changed, Loop), arrays[1].tolist()) == (loops_left, [15 * nests] * 6)
