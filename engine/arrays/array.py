@@ -18,7 +18,7 @@ from engine.arrays.seal import Seal, unsealed
 from engine.arrays.storage import Parameter, Store
 from engine.collector import collections_put_off
 from engine.habits import requires_grad
-from engine.op import NUMBERS, Operand
+from engine.op import NUMBERS, Op, Operand
 from engine.plain import number
 from engine.structures import opened
 from engine.tracing import recorder
@@ -77,6 +77,14 @@ def _field(name: str, doc: str) -> Any:
     return property(read, write, doc=doc)
 
 
+def _method(op: Op) -> Callable[[Any], Any]:
+    def method(self: Array) -> Any:
+        return op(self)
+
+    method.__doc__ = f"Return {op.name} of each element."
+    return method
+
+
 class Known(NamedTuple):
     """Where the leaves of an array live, in C order. It holds while the array has `addresses`."""
 
@@ -103,6 +111,12 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
     data: Any = _field("data", "The elements' numbers. Writing to it sets them.")
     grad: Any = _field("grad", "The elements' gradients. Writing to it sets them.")
     requires_grad = requires_grad
+
+    exp, expm1, log, log1p = map(_method, (ops.EXP, ops.EXPM1, ops.LOG, ops.LOG1P))
+    sin, cos, tan, sqrt, abs = map(_method, (ops.SIN, ops.COS, ops.TAN, ops.SQRT, ops.ABS))
+    arcsin, arccos, arctan = map(_method, (ops.ARCSIN, ops.ARCCOS, ops.ARCTAN))
+    sinh, cosh, tanh, erf = map(_method, (ops.SINH, ops.COSH, ops.TANH, ops.ERF))
+    sigmoid, softplus, relu = map(_method, (ops.SIGMOID, ops.SOFTPLUS, ops.RELU))
 
     def __new__(cls, entries: Any) -> Any:
         if (tracer := recorder()) and is_traced(entries):

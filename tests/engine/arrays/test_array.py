@@ -118,3 +118,19 @@ def test_a_large_product_is_one_node_with_the_same_derivatives(monkeypatch):
 def test_matmul_of_any_shapes_is_numpys(shapes):
     x, y = (np.random.default_rng(0).normal(size=shape) for shape in shapes.input_shapes)
     np.testing.assert_allclose(floats(values(x) @ y), x @ y)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
+        "sinh", "cosh", "tanh", "erf", "sigmoid", "softplus", "relu", "abs",
+    ],
+)  # fmt: skip
+def test_an_array_has_the_methods_of_its_values(name):
+    def f(x):
+        return getattr(x, name)().sum()
+
+    x = np.array([0.25, 0.5])
+    each = [grad(lambda v: getattr(v, name)())(v) for v in x]
+    np.testing.assert_allclose([grad(f)(x), jit(grad(f))(x)], [each, each])
