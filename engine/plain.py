@@ -108,6 +108,12 @@ class Plain(Arithmetic):
             )
         raise TypeError(f"{tracing.users_line()} {problem}{tracing.library_call()}")
 
+    def __int__(self) -> int:
+        raise TypeError(  # NumPy asks for this too, to store a Value in an array of integers
+            f"{tracing.users_line()} turns a Value into an integer, which would drop its gradient. "
+            "For an index write int(v.data), and store Values in np.zeros(n, dtype=object)."
+        )
+
     def __format__(self, spec: str) -> str:
         return format(self.data, spec) if spec else repr(self)
 

@@ -128,6 +128,11 @@ class Array(Methods, np.ndarray):  # type: ignore[misc]
         """Return the same numbers as Values through which no gradient flows."""
         return ops.DETACH(self if recorder() else as_array(floats(self)))
 
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        """Convert as NumPy does. Integers are plain: rounding has no slope that could be lost."""
+        source: Any = floats(self) if np.dtype(dtype).kind in "iu" else super()
+        return source.astype(dtype, *args, **kwargs)
+
     def __setitem__(self, index: Any, x: Any) -> None:
         if recorder() and is_traced(x):
             raise tracing.refusal(

@@ -155,6 +155,8 @@ def test_nothing_drops_a_gradient_silently():
         x * math.exp(x)
     with pytest.raises(TypeError, match=r"v\.data"):
         float(x)
+    with pytest.raises(TypeError, match=r"test_value\.py:\d+ .*int\(v\.data\)"):
+        int(x)
 
 
 def test_detach_stops_the_gradient():

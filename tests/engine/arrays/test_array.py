@@ -134,3 +134,14 @@ def test_an_array_has_the_methods_of_its_values(name):
     x = np.array([0.25, 0.5])
     each = [grad(lambda v: getattr(v, name)())(v) for v in x]
     np.testing.assert_allclose([grad(f)(x), jit(grad(f))(x)], [each, each])
+
+
+def test_an_array_gives_integers_for_a_lookup_as_it_does_compiled():
+    def interpolated(x):
+        below, table = np.floor(x).astype(int), np.array([0.0, 1, 4, 9])
+        return np.sum(table[below] + (x - below) * (table[below + 1] - table[below]))
+
+    for slopes in (grad(interpolated), jit(grad(interpolated))):
+        assert slopes(np.array([0.5, 2.25])).tolist() == [1, 5]
+    with pytest.raises(TypeError, match="drop its gradient"):
+        values([0.5]).astype(float)
