@@ -194,3 +194,15 @@ def test_compiled_gradients_are_found_by_the_leaves_that_an_item_holds_now():
     leaves.reverse()
     assert found[W].tolist() == [[20, 10], [30, 40]]
     assert found[leaves].tolist() == [40, 30, 20, 10, 30]
+
+
+@pytest.mark.parametrize("way", ["call", "map", "mean"])
+def test_a_gradient_is_that_of_the_captured_numbers_that_the_call_saw(way):
+    w, batch, picks = values(np.ones(40)), np.zeros(40), np.arange(40)
+    fast, losses = jit(lambda x: x * np.sum(np.sin(w)[picks] * batch)), []
+    for k in (1, 2, 3):
+        batch[:] = k * np.arange(40)
+        losses.append(fast(1.0) if way == "call" else np.sum(getattr(fast, way)([1.0])))
+    picks[:] = 0
+    sum(losses).backward()
+    np.testing.assert_allclose(w.grad, 6 * np.arange(40) * np.cos(1))
