@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from engine import batch_mean, batch_size, floats, is_tracing, values
-from nn import modes
 from nn.layers.options import Seed, Standard, limited, share, whole
 from nn.layers.samples import array, shaped
 
@@ -72,7 +71,7 @@ class _BatchNorm(Standard):
                 self._track(floats(mean), floats(variance), batch_size() * (x.size // len(x)))
         else:
             mean, variance = self.running_mean, self.running_var
-            if is_tracing() and modes.is_predicting():
+            if is_tracing():
                 # An array that is assigned to is read at each call, so no epoch makes a new trace.
                 for statistic in (mean, variance, self.num_batches_tracked):
                     statistic[...] = statistic

@@ -115,3 +115,27 @@ def test_deep_copies_of_a_layer_drop_out_apart_unless_it_has_a_seed(seed):
     masks = [engine.jit(layer)(x).tobytes() for layer in (block, *copies)]
     assert len(set(masks)) == (5 if seed is None else 1)
     assert engine.jit(twin)(x).tobytes() == masks[0]
+
+
+def test_a_loop_of_your_own_validates_batch_norm_with_no_new_trace_for_each_epoch():
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 3, seed=0))
+    loss = engine.jit(lambda x, y: nn.cross_entropy(model(x), y))
+    for epoch in range(3):
+        model.train()
+        loss.mean(X + epoch, Y)
+        model.eval()
+        exact = np.mean([nn.cross_entropy(model(x), y).data for x, y in zip(X, Y, strict=True)])
+        assert loss.mean(X, Y).data == pytest.approx(exact)
+    assert loss.trace_count == 2
+
+
+def test_fit_moves_the_statistics_of_one_batch_norm_beside_a_frozen_one():
+    class Frozen(nn.BatchNorm1d):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = nn.Sequential(Frozen(3, eps=0), nn.BatchNorm1d(3, momentum=None))
+    model[0].running_mean[:] = [1, 2, 3]
+    nn.fit(model, X, Y, optimizer=nn.SGD(model, 0), epochs=2, batch_size=len(X), progress=False)
+    assert model[0].running_mean.tolist() == [1, 2, 3]
+    np.testing.assert_allclose(model[1].running_mean, X.mean(0) - [1, 2, 3])
