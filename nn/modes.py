@@ -3,29 +3,35 @@
 from contextvars import ContextVar
 from typing import Literal
 
-from engine import watched
+from engine import is_tracing, watched
 
 Task = Literal["fit", "validation", "predict"]
 
 _task: ContextVar[Task | None] = ContextVar("task", default=None)
+# A task that compiled code begins itself is the same at each call, so `jit` must not watch it.
+_traced_task: ContextVar[Task | None] = ContextVar("traced_task", default=None)
 
 
 class within:
     """Run a block as part of `task`. A generator would take a tenth of `predict` for one row."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.holder = task, _traced_task if is_tracing() else _task
 
     def __enter__(self) -> None:
-        self.token = _task.set(self.task)
+        self.token = self.holder.set(self.task)
 
     def __exit__(self, *_: object) -> None:
-        _task.reset(self.token)
+        self.holder.reset(self.token)
+
+
+def is_predicting() -> bool:
+    """Say whether every module is in eval mode for now, even one that only a function knows."""
+    return _traced_task.get() == "predict" or _is_caller_predicting()
 
 
 @watched
-def is_predicting() -> bool:
-    """Say whether every module is in eval mode for now, even one that only a function knows."""
+def _is_caller_predicting() -> bool:
     return _task.get() in ("validation", "predict")
 
 

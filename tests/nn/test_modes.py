@@ -139,3 +139,14 @@ def test_fit_moves_the_statistics_of_one_batch_norm_beside_a_frozen_one():
     nn.fit(model, X, Y, optimizer=nn.SGD(model, 0), epochs=2, batch_size=len(X), progress=False)
     assert model[0].running_mean.tolist() == [1, 2, 3]
     np.testing.assert_allclose(model[1].running_mean, X.mean(0) - [1, 2, 3])
+
+
+def test_a_loss_may_ask_predict_for_the_outputs_of_a_teacher():
+    teacher = nn.Sequential(nn.Dropout(0.5, seed=0), nn.BatchNorm1d(3), nn.Linear(3, 3, seed=0))
+    student = nn.Sequential(nn.Linear(3, 3, seed=1), nn.Dropout(1.0))
+
+    def loss(output, x):
+        return nn.mse(output, nn.predict(teacher, [x])[0])
+
+    history = nn.fit(student, X, X, loss, epochs=1, progress=False)
+    assert history.loss == [pytest.approx(np.mean(nn.predict(teacher, X) ** 2))]
