@@ -22,6 +22,7 @@ from engine.compiler.runtime.pieces import result, stacked
 from engine.compiler.runtime.traces import Traced
 
 MOST_ROWS = 2**40
+FEW_COUNTS = 4  # of rows with a gradient each, that get code of their own. Others are padded.
 _COUNT = Slot(int, INT)
 
 
@@ -96,9 +97,15 @@ class Plan:
         self.sizes: list[int] = []  # the most rows of each function for few of them
         takes_values = any(slot.is_value for slot in traced.slots[: traced.key.rows])
         self.is_exact = bool(traced.seeded) and (takes_values or not mean)  # a gradient a row
+        self.may_pad = not (mean or takes_values or traced.has_batch or traced.trace.commit)
 
     def function(self, traced: Traced, count: int) -> Function:
         """Return the function that serves `count` rows."""
+        if self.is_exact and self.may_pad and count > 1 and count not in self.sizes:
+            if len(self.sizes) < FEW_COUNTS:
+                self.sizes.append(count)
+            else:
+                count = 1 << (count - 1).bit_length()
         if self.is_exact or count <= 1:
             fewest = most = max(count, 1)
         elif count > tuning.TILE and not self.is_bounded:
@@ -118,6 +125,11 @@ class Plan:
             return stacked(self.result, empty)
         if self.mean and traced.is_loss:
             return record(function, self.slots, [*pieces, count])[1][0]
+        if (room := function.rows[0]) > count:  # the last row fills it, and is then dropped
+            rows, columns = np.minimum(np.arange(room), count - 1), traced.key.rows
+            padded = [*(x[rows] for x in pieces[:columns]), *pieces[columns:], room]
+            arrays = run(function, self.slots, padded, room)
+            return stacked(self.result, (x[:count] for x in arrays))
         outputs = iter(run(function, self.slots, [*pieces, count], count))
         returned = result(self.result, outputs) if self.mean else stacked(self.result, outputs)
         traced.commit(outputs)

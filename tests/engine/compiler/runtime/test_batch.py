@@ -270,3 +270,23 @@ def test_a_batch_inside_a_row_is_refused():
     inner = jit(lambda x: x - batch_mean(x))
     with pytest.raises(engine.TraceError, match="inside another compiled"):
         jit(lambda X: inner.map(X)).map(np.ones((2, 3)))
+
+
+def test_a_map_that_gives_values_is_not_compiled_for_each_new_count_of_rows():
+    w, X = values([2.0, 3.0]), np.arange(1.0, 33)
+    f = jit(lambda x, shift: (w[0] * x, np.sqrt(w[1] * x) + shift, x > 4))
+    for count in [*range(17, 33), 23, 17]:
+        x, w.grad = X[:count], 0
+        scaled, roots, is_large = f.map(x, shift=1.0)
+        (scaled.sum() + roots[-1]).backward()
+        close(roots, np.sqrt(3 * x) + 1)
+        close(w.grad, [x.sum(), np.sqrt(count / 12)])
+        assert is_large.tolist() == (x > 4).tolist()
+    assert f.explain().count("forward, for a map") == 5
+
+
+def test_batch_mean_sees_only_the_given_rows_however_their_count_changes():
+    w = Value(2.0)
+    f = jit(lambda x: w * x - batch_mean(w * x))
+    for count in range(9, 15):
+        close(f.map(np.arange(count)), 2 * np.arange(count) - (count - 1))
