@@ -184,7 +184,8 @@ class _Merge:
             self.problem = (
                 f"uses what the traced branch at {users_line()} leaves as {misfit}. Compiled "
                 "code needs both sides to give the same shapes and structure. Finish the work that "
-                "differs inside each side, as in `a(x) if c else b(x)`."
+                "differs inside each side, as in `a(x) if c else b(x)`. Start a sum of arrays "
+                "from np.zeros(shape), not 0."
             )
             if isinstance(place, Contents):
                 self.problem = (

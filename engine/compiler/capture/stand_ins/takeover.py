@@ -53,7 +53,8 @@ def take_over_list(real: Any, causes: Causes, example: Any = ABSENT) -> None:
             if real:
                 RowShelf(shelf, len(real)).put((), real)
         except Misfit as misfit:
-            tape.refuse(f"keeps {misfit} in one list, in a loop or by a traced index.", causes)
+            problem = f"keeps {misfit} in one list, in a loop or by a traced index."
+            tape.refuse(f"{problem} Start a sum of arrays from np.zeros(shape), not 0.", causes)
         _hand_over(real, TracedList(shelf, (), len(real)), causes, set())
 
     tape.ahead(tape.birth(real), fix)

@@ -399,3 +399,26 @@ def test_a_square_picture_turns_by_a_traced_count():
     np.testing.assert_allclose(found, [f(x, k) for k in turns])
     np.testing.assert_allclose(slopes[:, 0], [np.rot90(M[:3], -k) for k in turns])
     np.testing.assert_array_equal(jit(np.rot90)(M[:2], 3), np.rot90(M[:2], 3))
+
+
+def chosen_rows(picks, start):
+    total = start()
+    for k in range(3):
+        if k in picks:
+            total = total + M[k]
+    return total
+
+
+def rows_by_group(picks, start):
+    totals = [start() for _ in range(3)]
+    for k, group in enumerate(picks):
+        totals[group] = totals[group] + M[k]
+    return totals[2]
+
+
+@pytest.mark.parametrize(("f", "rows"), [(chosen_rows, [0, 2]), (rows_by_group, [1])])
+def test_a_sum_of_arrays_from_0_is_refused_with_advice_that_works(f, rows):
+    picks = np.array([0, 2])
+    with pytest.raises(TraceError, match=r"from np\.zeros"):
+        jit(f)(picks, lambda: 0)
+    np.testing.assert_allclose(jit(f)(picks, lambda: np.zeros(3)), M[rows].sum(axis=0))
