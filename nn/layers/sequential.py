@@ -1,6 +1,7 @@
 """Sequential: one step after another."""
 
 from collections.abc import Iterator
+from copy import copy
 from reprlib import recursive_repr
 from typing import Any, Self
 
@@ -28,10 +29,12 @@ class Sequential(Module):
         return x
 
     def __getitem__(self, index: int | slice) -> Any:
-        """Return a step or, for a slice, a Sequential that shares those steps."""
+        """Return a step or, for a slice, a like model that shares just those steps."""
         if not isinstance(index, slice):
             return self.layers[index]
-        return Sequential(self.layers[index])
+        part = copy(self)
+        part.layers = self.layers[index]
+        return part
 
     def __setitem__(self, index: int, layer: Any) -> None:
         self.layers[index] = _step(layer)
