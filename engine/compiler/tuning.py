@@ -110,8 +110,10 @@ SHORT_LOOP = 6  # passes, which are spelled out. A longer loop is better off in 
 LONG_SUM = 1000  # terms, which would leave the first cache between the passes of a short loop
 TINY_ARRAY = 36  # numbers, which are worth keeping in registers
 LONGEST_UNROLLED = 1500  # statements, to which a nest may grow
+MOST_UNROLLED = 10_000  # and by which a program may, as those take seconds to compile
 TINY_BRANCH = 16  # statements, which cost less than a wrong guess of the processor's
 
 # Arguments whose length keeps changing.
 FEW_LENGTHS = 2  # near each other, which get a trace each. Its code is a little quicker.
+FEW_COUNTS = 4  # of rows with a gradient each, which get code of their own. Others are padded.
 LEAST_ROOM = 32  # entries that such an argument is padded to, so that words share one trace

@@ -32,8 +32,6 @@ from engine.compiler.ir.rewriting import Place, Rewriter, clone
 from engine.compiler.passes.names import pinned
 from engine.compiler.passes.products import product_stores
 
-MOST_ADDED = 10_000  # statements, which take seconds to compile. Past that, the loops stay.
-
 
 def unroll(program: Program) -> Program:
     if not any(
@@ -43,7 +41,7 @@ def unroll(program: Program) -> Program:
     unroller = _Unroller(fresh=False)
     unroller.products = set(product_stores(program.body))
     body = unroller.block(program.body)
-    if not unroller.has_unrolled or _size(body) - _size(program.body) > MOST_ADDED:
+    if not unroller.has_unrolled or _size(body) - _size(program.body) > tuning.MOST_UNROLLED:
         return program
     return replace(program, body=body)
 

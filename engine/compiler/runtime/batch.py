@@ -22,7 +22,6 @@ from engine.compiler.runtime.pieces import result, stacked
 from engine.compiler.runtime.traces import Traced
 
 MOST_ROWS = 2**40
-FEW_COUNTS = 4  # of rows with a gradient each, that get code of their own. Others are padded.
 _COUNT = Slot(int, INT)
 
 
@@ -102,7 +101,7 @@ class Plan:
     def function(self, traced: Traced, count: int) -> Function:
         """Return the function that serves `count` rows."""
         if self.is_exact and self.may_pad and count > 1 and count not in self.sizes:
-            if len(self.sizes) < FEW_COUNTS:
+            if len(self.sizes) < tuning.FEW_COUNTS:
                 self.sizes.append(count)
             else:
                 count = 1 << (count - 1).bit_length()
@@ -166,7 +165,7 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
     how = "one row" if most == 1 else "rows" if most == MOST_ROWS else f"up to {most:,} rows"
     return Function(
         trace.name, f"{'the mean of' if mean else 'a map over'} {how}", builder.block,
-        [*columns, *shared, counter], [*outputs, *effects], trace.stores, trace.constants,
+        [*columns, *shared, counter], [*outputs, *effects], trace.stores, traced.constants,
         trace.leaves, traced.passed, traced.seeded, sources, (fewest, most),
     )  # fmt: skip
 

@@ -29,7 +29,7 @@ def call(traced: Traced, function: Function, pieces: list[Any]) -> Any:
 def alone(traced: Traced) -> Function:
     """Return the trace as it is, for a row that belongs to no batch."""
     trace = traced.trace
-    constants = trace.constants | ({trace.row: np.zeros((), np.int64)} if trace.row else {})
+    constants = traced.constants | ({trace.row: np.zeros((), np.int64)} if trace.row else {})
     return Function(
         trace.name, "one call", list(map(_unbatched, trace.body)), trace.arguments, trace.results,
         trace.stores, constants, trace.leaves, traced.passed, traced.seeded, traced.sources,

@@ -53,8 +53,6 @@ class Function:
 
     def __post_init__(self) -> None:
         self.title = f"jit({self.name})"
-        if self.seeded:  # a captured array may be edited between a call and its backward pass
-            self.constants = {buffer: x.copy() for buffer, x in self.constants.items()}
         self.weights = [shaped(store.data, store) for store in self.stores]
         self.gradients = [shaped(store.grad, store) for store in self.stores]
         # An array for each external between the inputs and the outputs.

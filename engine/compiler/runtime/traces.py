@@ -80,6 +80,12 @@ class Traced:
         """Says whether the trace holds for the next call."""
         return checker(self.trace.facts())
 
+    @cached_property
+    def constants(self) -> dict[Buffer, Any]:
+        """Those for a call. A captured array may be edited before the call's backward pass."""
+        found = self.trace.constants
+        return {buffer: x.copy() for buffer, x in found.items()} if self.seeded else found
+
     def make(self, build: Callable[..., T], *how: Hashable) -> T:
         """Return `build(self, *how)`, which is called once."""
         made: T = self.made.get((build, how), ABSENT)
