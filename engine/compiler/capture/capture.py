@@ -35,11 +35,18 @@ def capture(
 
     def run() -> Trace:
         while True:
+            attempt = _Run(function, signature, captures, lessons)
             try:
-                return _Run(function, signature, captures, lessons).trace(pieces, rows)
+                trace = attempt.trace(pieces, rows)
             except Again as again:
-                if again.region.parent is not None:
+                if again.region.parent is not None and not attempt.tape.is_void:
                     raise
+            except Exception:
+                if not attempt.tape.is_void:
+                    raise
+            else:
+                if not attempt.tape.is_void:
+                    return trace
 
     try:
         trace = effects.checked(captures, run)

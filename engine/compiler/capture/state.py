@@ -126,6 +126,7 @@ class State:
                 continue
             elif may_be_state and _holds_numbers(old) and not is_same(old, new):
                 tape.keep_as_state(place)
+                continue
             else:
                 signatures.append(results.pack(new, is_effect=True))
             self.commits.append(place.set)

@@ -94,6 +94,12 @@ def take_over_array(array: NDArray[Any], new: Kind, externals: Externals, causes
         if base.dtype == object:
             tape.refuse(OUTER_VALUES, FROM_DATA)
         tape.keep_as_state(Memory(base))
+        if tape.is_void:  # so any numbers will do
+            with tape.at(tape.root):
+                view = View.new(ordered.shape, Kind(base.dtype))
+            view.storage.identity, view.storage.causes = base, FROM_DATA
+            tape.promoted[id(base)] = view, base
+            return
 
     def fix() -> None:
         first = np.asarray(ordered)

@@ -8,6 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from threading import get_ident
 from typing import Any, NoReturn, TypeVar, cast
@@ -89,6 +90,7 @@ class Tape(tracing.Recorder):
         self.aliases, self.plan = Aliases(), Plan()
         self.refused: TraceError | None = None
         self.again: Again | None = None  # until it arrives, in case sourceless code swallows it
+        self.is_void = False  # whether it is bound to be run again
         self.raises = False  # whether the form holds one of the user's own errors
         self.sealed = 0  # Values from regions above this depth may not be used
         self.promoted: dict[int, Any] = {}  # by identity, the stand-ins of real lists and arrays
@@ -265,10 +267,17 @@ class Tape(tracing.Recorder):
             self.consulted.add(place.name)
 
     def keep_as_state(self, place: Place) -> None:
-        """Trace again, with what a place outside holds as an argument and as a result."""
+        """Have the next run take what a place outside holds as an argument and as a result.
+
+        This run goes on only to find the other such places, as a run for each would be slow. It
+        has read them as constants, so what else it would teach is dropped.
+        """
         if place.name not in self.lessons.state:
             self.lessons.state[place.name] = place
-            self.restart(self.root)
+            if not self.is_void:
+                known = self.lessons
+                self.lessons = replace(known, concrete={**known.concrete}, lent={*known.lent})
+            self.is_void = True
 
     def remember(self, error: TraceError) -> None:
         if not _is_debugger_looking():

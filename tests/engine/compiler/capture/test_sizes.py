@@ -4,6 +4,7 @@ import _thread
 import itertools
 import math
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -125,3 +126,33 @@ def test_a_scalar_transformer_with_a_growing_memory_has_its_eager_gradient():
     for word in ([0, 3, 10, 3], [5, 5, 1, 0]):
         assert slopes(fast, word) == pytest.approx(slopes(loss, word))
     assert fast.trace_count == 1
+
+
+class Smoother:
+    def __init__(self):
+        self.level, self.calls = np.ones(3), 0
+
+    def __call__(self, x):
+        before = 2 * self.level
+        self.level += 0.5 * (x - self.level)
+        self.calls += 1
+        return before if self.calls % 2 else self.level.copy()
+
+
+def test_more_places_with_state_take_no_more_runs_to_trace(capsys):
+    def through(stages, x):
+        print("run")
+        for stage in stages:
+            x = stage(x)
+        return x
+
+    runs = []
+    for depth in (2, 20):
+        plain, compiled = ([Smoother() for _ in range(depth)] for _ in range(2))
+        inputs, fast = np.arange(9.0).reshape(3, 3), jit(partial(through, compiled))
+        expected = [through(plain, x) for x in inputs]
+        capsys.readouterr()
+        np.testing.assert_allclose([fast(x) for x in inputs], expected)
+        np.testing.assert_allclose([s.level for s in compiled], [s.level for s in plain])
+        runs.append(capsys.readouterr().out.count("run"))
+    assert runs[0] == runs[1]
