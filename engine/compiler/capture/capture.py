@@ -46,6 +46,7 @@ def capture(
                     raise
             else:
                 if not attempt.tape.is_void:
+                    attempt.state.release()
                     return trace
 
     try:

@@ -55,6 +55,7 @@ class State:
         self.commits: list[Callable[[Any], None]] = []
         self.unread: set[Hashable] = set()
         self.assigned: list[Place] = []
+        self.unwatched: list[tuple[Any, Any]] = []  # the owners and keys that need no guard
 
     def enter(self) -> None:
         """Put stand-ins in the places that are state."""
@@ -114,7 +115,7 @@ class State:
             may_append = isinstance(place, Contents) and not isinstance(place.owner, set)
             may_be_state = ("state", name) not in tape.lessons.concrete
             if name in state and isinstance(place, Memory) and not new.view_.storage.is_changed:
-                self.captures.release(place.owner, place.key)
+                self.unwatched.append((place.owner, place.key))
                 continue
             if name in state:
                 signatures.append(self._result(place, new, results))
@@ -122,7 +123,7 @@ class State:
                 signatures.append(results.pack(new[len(old) :], is_effect=True))
                 self.commits.append(place.owner.extend)
                 if type(place.owner) in (list, deque) and tape.sightings[id(place.owner)] <= 0:
-                    self.captures.release(place.owner, None)
+                    self.unwatched.append((place.owner, None))
                 continue
             elif may_be_state and _holds_numbers(old) and not is_same(old, new):
                 tape.keep_as_state(place)
@@ -133,6 +134,11 @@ class State:
             self.assigned.append(place)
         self._find_unread(results)
         return Nest(Container(tuple), tuple(signatures))
+
+    def release(self) -> None:
+        """Drop the guards that this run does not need. Another run may read more, and need them."""
+        for owner, key in self.unwatched:
+            self.captures.release(owner, key)
 
     def _final(self, place: Place) -> Any:
         if isinstance(place, Memory):
@@ -148,7 +154,7 @@ class State:
         ins, outs = self.buffers[place.name], results.buffers[first:]
         if [(b.shape, b.dtype.kind) for b in ins] == [(b.shape, b.dtype.kind) for b in outs]:
             self.pairs += zip(ins, outs, strict=True)
-        self.captures.release(place.owner, place.key)
+        self.unwatched.append((place.owner, place.key))
         return signature
 
     def _find_unread(self, results: Results) -> None:

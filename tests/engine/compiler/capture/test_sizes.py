@@ -156,3 +156,19 @@ def test_more_places_with_state_take_no_more_runs_to_trace(capsys):
         np.testing.assert_allclose([s.level for s in compiled], [s.level for s in plain])
         runs.append(capsys.readouterr().out.count("run"))
     assert runs[0] == runs[1]
+
+
+def test_a_list_is_watched_if_it_is_read_only_once_state_has_moved():
+    def make():
+        log, total = [], np.zeros(1)
+
+        def step(x):
+            seen = len(log) if total[0] > 1 else 0
+            log.append(x)
+            total[0] += x
+            return seen
+
+        return step
+
+    plain, fast = make(), jit(make())
+    assert [fast(1.0) for _ in range(5)] == [plain(1.0) for _ in range(5)] == [0, 0, 2, 3, 4]
