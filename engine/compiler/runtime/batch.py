@@ -126,7 +126,7 @@ class Plan:
             return record(function, self.slots, [*pieces, count])[1][0]
         if (room := function.rows[0]) > count:  # the last row fills it, and is then dropped
             rows, columns = np.minimum(np.arange(room), count - 1), traced.key.rows
-            padded = [*(x[rows] for x in pieces[:columns]), *pieces[columns:], room]
+            padded = [*(x[rows] for x in pieces[:columns]), *pieces[columns:], count]
             arrays = run(function, self.slots, padded, room)
             return stacked(self.result, (x[:count] for x in arrays))
         outputs = iter(run(function, self.slots, [*pieces, count], count))
@@ -147,7 +147,11 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
 
     def enter(row: Place) -> dict[Buffer, Buffer | View]:
         views = {x: part(column, *row) for x, column in zip(taken, columns, strict=True)}
-        return row_cell(builder, traced, *row) | views
+        (number,) = row
+        if trace.row and plan.is_exact and plan.may_pad:  # padding draws what the last row does
+            last = builder.atom(Index.of(bounded(builder, counter, 1, most)) - 1)
+            number = Index.of(builder.let(ops.MINIMUM, builder.atom(number), last))
+        return row_cell(builder, traced, number) | views
 
     def leave(row: Place, results: Sequence[View]) -> None:
         for k, output in enumerate(outputs):

@@ -290,3 +290,23 @@ def test_batch_mean_sees_only_the_given_rows_however_their_count_changes():
     f = jit(lambda x: w * x - batch_mean(w * x))
     for count in range(9, 15):
         close(f.map(np.arange(count)), 2 * np.arange(count) - (count - 1))
+
+
+def test_rows_that_pad_a_map_raise_nothing_by_their_own_draws():
+    w, rng = Value(2.0), np.random.default_rng(0)
+
+    @jit
+    def gamble(risk):
+        if (u := rng.random()) < risk:
+            raise ValueError("lost")
+        return w * u
+
+    for count in range(18, 23):
+        assert len(set(gamble.map(np.zeros(count)).data)) == count
+    losses = 0
+    for _ in range(400):
+        try:
+            gamble.map([0.0] * 16 + [0.1])
+        except ValueError:
+            losses += 1
+    assert 20 < losses < 60
