@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays.array import is_stand_in
 from engine.arrays.basis import (
     array,
     broadcast,
@@ -106,7 +107,8 @@ implements("fliplr")(lambda m: flip(m, 1))
 
 @implements("rot90")
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
-    return _turned(array(m), k % 4, axes)
+    is_real = is_stand_in(k) and isinstance(m, np.ndarray)  # a copy would miss later changes to it
+    return _turned(m if is_real else array(m), k % 4, axes)
 
 
 @compiled

@@ -286,8 +286,8 @@ def _refilled(view: View, shape: Shape) -> View:
     require(math.prod(view.shape) == math.prod(shape), ValueError, "cannot reshape: sizes differ")
     flat = View(Flat(regular(view)), (math.prod(view.shape),), causes=view.causes)
     out = generate(shape, lambda index: element(flat, [flat_index(index, shape)]))
-    out.storage.frozen = _REFILLED
-    current().aliases.link([out.storage], [view.storage], view.causes | causes_of(*view.shape))
+    out.storage.frozen, causes = _REFILLED, view.causes | causes_of(*view.shape)
+    current().aliases.link([out.storage], [view.storage.identity], causes)
     return out
 
 

@@ -422,3 +422,19 @@ def test_a_sum_of_arrays_from_0_is_refused_with_advice_that_works(f, rows):
     with pytest.raises(TraceError, match=r"from np\.zeros"):
         jit(f)(picks, lambda: 0)
     np.testing.assert_allclose(jit(f)(picks, lambda: np.zeros(3)), M[rows].sum(axis=0))
+
+
+@pytest.mark.parametrize("view", [lambda x, n: x[:n].reshape(-1), np.rot90])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_change_that_a_traced_view_of_a_plain_array_would_miss_is_refused(view, is_captured):
+    captured = np.ones((3, 3))
+
+    def f(n):
+        plain = captured if is_captured else np.ones((3, 3))
+        seen = view(plain, n[0])
+        plain[0, 0] = 7
+        return seen.sum()
+
+    with pytest.raises(TraceError):
+        jit(f)(np.array([2]))
+    assert captured.sum() == 9
