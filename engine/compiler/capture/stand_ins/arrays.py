@@ -364,6 +364,7 @@ class Selection(_Mutable):
                 out.store([index_of(done), *inner], view.load([*at, *inner]))
             count.store((), done + 1)
         count.span = 0, room
+        tape.aliases.link([out], [view.storage], self.causes)  # a view of it misses later changes
         return TracedArray(View(out, (count.load(()), *rest)))
 
     def __getattr__(self, name: str) -> Any:
@@ -372,9 +373,7 @@ class Selection(_Mutable):
         return getattr(self.packed(), name)
 
     def __getitem__(self, key: Any) -> Any:
-        packed = self.packed()  # of which a slice is a view, that a later change would miss
-        current().aliases.link([packed.view_.storage], [self.array.view_.storage], self.causes)
-        return packed[key]
+        return self.packed()[key]
 
     def __matmul__(self, other: Any) -> Any:
         if type(other) is Selection and self.array.ndim == other.array.ndim == 1:

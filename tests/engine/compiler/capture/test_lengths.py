@@ -438,3 +438,27 @@ def test_a_change_that_a_traced_view_of_a_plain_array_would_miss_is_refused(view
     with pytest.raises(TraceError):
         jit(f)(np.array([2]))
     assert captured.sum() == 9
+
+
+@pytest.mark.parametrize("view", [lambda x: x.reshape(-1), lambda x: x.T, np.ravel, np.flip])
+def test_a_change_that_a_view_of_masked_rows_would_miss_is_refused(view):
+    def f(x):
+        picked = x[x[:, 0] > 0]
+        seen = view(picked)
+        picked += 1
+        return seen.sum()
+
+    with pytest.raises(TraceError, match=r"Work on a \.copy"):
+        jit(f)(M[:5])
+
+
+def test_masked_rows_may_be_changed_after_a_product_or_a_copy_of_them():
+    def f(x):
+        picked, total = x[x[:, 0] > 0], 0.0
+        first = picked.flatten()
+        for _ in range(50):
+            total += (picked.T @ picked).sum()
+            picked *= 0.9
+        return total + first.sum()
+
+    assert jit(f)(M[:5]) == pytest.approx(f(M[:5]))
