@@ -142,7 +142,7 @@ class _Run:
         made.commit, made.state = state.committer(), state.pairs
         made.overwritten, made.only_notes = state.arrays(), state.only_notes()
         made.viewed = [store for store in made.stores if tape.is_outside(store.data)]
-        made.row = draws.row if draws.keyed else None
+        made.row, made.warns = draws.row if draws.keyed else None, tape.warns
         generators, read = list(draws.keyed), state.reader()
         captured = [x for _, x in externals.results.values()]
 

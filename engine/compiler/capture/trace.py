@@ -42,6 +42,7 @@ class Trace:
     # State as an argument and as a result, for a driver that takes many steps before it commits.
     state: list[tuple[Buffer, Buffer]] = field(default_factory=list)
     only_notes: bool = False  # whether each call's effects replace the last one's, unread
+    warns: bool = False  # whether `body` may issue a warning, so that no row may run twice
     viewed: list[Any] = field(default_factory=list)  # Stores whose data a captured array shows
     overwritten: list[Any] = field(default_factory=list)  # captured arrays, changed in place
     # By Store, its data as a buffer of the reversed shape, and the positions there that it reads.

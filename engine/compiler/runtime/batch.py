@@ -96,7 +96,8 @@ class Plan:
         self.sizes: list[int] = []  # the most rows of each function for few of them
         takes_values = any(slot.is_value for slot in traced.slots[: traced.key.rows])
         self.is_exact = bool(traced.seeded) and (takes_values or not mean)  # a gradient a row
-        self.may_pad = not (mean or takes_values or traced.has_batch or traced.trace.commit)
+        has_effects = traced.trace.commit or traced.trace.warns
+        self.may_pad = not (mean or takes_values or traced.has_batch or has_effects)
 
     def function(self, traced: Traced, count: int) -> Function:
         """Return the function that serves `count` rows."""

@@ -168,6 +168,7 @@ def _warn(tape: Tape, message: Any, category: Any = None, *_: Any, **__: Any) ->
     loops = [Traced(r.index, PYTHON[int], r.causes) for r in tape.region.stack() if r.index]
     (done,) = tape.routine(warn, [sum(loops), *numbers], [((), bool)], None)
     require(done[()], TraceError, "could not warn.")
+    tape.warns = True
 
 
 def _generator(function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -92,6 +92,7 @@ class Tape(tracing.Recorder):
         self.again: Again | None = None  # until it arrives, in case sourceless code swallows it
         self.is_void = False  # whether it is bound to be run again
         self.raises = False  # whether the form holds one of the user's own errors
+        self.warns = False  # or one of the user's warnings
         self.sealed = 0  # Values from regions above this depth may not be used
         self.promoted: dict[int, Any] = {}  # by identity, the stand-ins of real lists and arrays
         self.lent: dict[int, tuple[Callable[[], None], Any]] = {}  # what precedes their change

@@ -2,6 +2,7 @@
 
 import random
 import re
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -310,3 +311,18 @@ def test_rows_that_pad_a_map_raise_nothing_by_their_own_draws():
         except ValueError:
             losses += 1
     assert 20 < losses < 60
+
+
+def test_a_row_warns_once_however_the_count_of_rows_changes():
+    w = Value(2.0)
+
+    @jit
+    def f(x):
+        if x > 0:
+            warnings.warn("positive", stacklevel=1)
+        return w * x
+
+    for count in range(9, 15):
+        with pytest.warns(UserWarning, match="positive") as seen:
+            f.map([0.0] * (count - 1) + [1.0])
+        assert len(seen) == 1
