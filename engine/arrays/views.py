@@ -66,8 +66,13 @@ def _reshaping(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
     return x.reshape(getattr(np, name)(np.broadcast_to(0, x.shape), *args, **kwargs).shape)
 
 
+def _is_plain(x: Any) -> bool:
+    """Say whether NumPy itself must make a view of `x`. While tracing, `array` would copy it."""
+    return type(x) is np.ndarray and x.dtype != object
+
+
 def _at_least(name: str, *arrays: Any) -> Any:
-    found = tuple(_reshaping(name, x) for x in arrays)
+    found = tuple(getattr(np, name)(x) if _is_plain(x) else _reshaping(name, x) for x in arrays)
     return found[0] if len(found) == 1 else found
 
 
@@ -126,13 +131,17 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 @implements("broadcast_arrays")
 def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     shape = np.broadcast_shapes(*map(shape_of, args))
-    return tuple(broadcast(x, shape) for x in args)
+    model = np.broadcast_to(0, shape)
+    return tuple(
+        np.broadcast_arrays(x, model)[0] if _is_plain(x) else broadcast(x, shape) for x in args
+    )
 
 
 @implements("meshgrid")
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     models = np.meshgrid(*[np.empty(np.size(x)) for x in xi], sparse=True, indexing=indexing)  # type: ignore[call-overload]
-    grids = [array(x).reshape(model.shape) for x, model in zip(xi, models, strict=True)]
+    axes = [x if _is_plain(x) and not copy else array(x) for x in xi]
+    grids = [x.reshape(model.shape) for x, model in zip(axes, models, strict=True)]
     return tuple(x.copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids)))
 
 

@@ -389,3 +389,17 @@ def test_an_iterator_that_would_act_after_a_traced_break_is_refused():
 
     with pytest.raises(TraceError, match="its iterator changes something"):
         jit(f)(0.5)
+
+
+@pytest.mark.parametrize(
+    "views", [np.atleast_2d, np.broadcast_arrays, lambda y, x: np.meshgrid(y, x, copy=False)]
+)
+def test_a_view_of_a_plain_array_that_was_made_beside_a_traced_one_follows_it(views):
+    def f(x):
+        y = np.ones(3)
+        a, b = views(y, x)
+        y[0] = 50 * x[1, 0]
+        return np.sum(a) + np.sum(b)
+
+    x = np.arange(6.0).reshape(2, 3)
+    assert jit(f)(x) == f(x)
