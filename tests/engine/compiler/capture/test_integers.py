@@ -48,10 +48,11 @@ def test_values_and_types_are_numpys(f, dtype):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int32])
 def test_bounds_and_lengths_need_not_fit_the_type(dtype):
     def f(a):  # NumPy 2.0 itself overflows here
-        return np.clip(a, -300, 70_000), np.clip(a, -300, 999 * int(a[1])), np.roll(LONG, a[0])
+        n = int(a[1])
+        return np.clip(a, -300, 70_000), np.clip(a, -n, 999 * n), np.roll(LONG, a[0])
 
     a = PIXELS.astype(dtype)
-    wanted = a, np.minimum(a, 999 * int(a[1]), dtype=int).astype(dtype), np.roll(LONG, int(a[0]))
+    wanted = a, np.clip(a.astype(int), -120, 119_880).astype(dtype), np.roll(LONG, int(a[0]))
     for found, right in zip(jit(f)(a), wanted, strict=True):
         np.testing.assert_array_equal(found, right, strict=True)
 
