@@ -66,7 +66,9 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
     parts = [array(x) if axis is not None else array(x).ravel() for x in arrays]
     (axis,) = axes_of(axis or 0, parts[0].ndim)
     others = [x.shape[:axis] + x.shape[axis + 1 :] + (x.ndim,) for x in parts]
-    require_equal(others, f"cannot join arrays of shapes {{}} along axis {axis}", parts)
+    problem = f"cannot join arrays of shapes {{}} along axis {axis}"
+    for x, lengths in zip(parts[1:], others[1:], strict=True):
+        require_equal(others[0], lengths, problem, [parts[0], x])
     shape = list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in parts)
     out, start = zeros(shape, *parts, filled=False), 0

@@ -247,12 +247,11 @@ def demand(holds: Any, problem: str, kind: type[Exception] = ValueError) -> None
         raise kind(problem)
 
 
-def require_equal(shapes: Sequence[Sequence[Any]], problem: str, arrays: Sequence[Any]) -> None:
+def require_equal(a: Sequence[Any], b: Sequence[Any], problem: str, arrays: Sequence[Any]) -> None:
     """Raise `problem`, with the shapes of `arrays`, unless lengths agree. They may be traced."""
-    for shape in shapes[1:]:
-        for m, n in zip_longest(shape, shapes[0], fillvalue=-1):
-            if (is_equal := m == n) is not True:
-                demand(is_equal, problem.format(" and ".join(str(x.shape) for x in arrays)))
+    for m, n in zip_longest(a, b, fillvalue=-1):
+        if (is_equal := m == n) is not True:
+            demand(is_equal, problem.format(" and ".join(str(x.shape) for x in arrays)))
 
 
 def untraced(x: Any) -> Any:

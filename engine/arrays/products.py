@@ -44,7 +44,7 @@ def summed(operands: Sequence[Labelled], out: Sequence[Hashable]) -> Any:
             if _is_one(sizes.get(label, 1)):
                 sizes[label] = n
             elif not _is_one(n):
-                require_equal([[n], [sizes[label]]], _MISMATCH, [x for x, _ in operands])
+                require_equal([n], [sizes[label]], _MISMATCH, [x for x, _ in operands])
     if all(x.dtype == bool for x, _ in operands):
         return summed([(widened(x), labels) for x, labels in operands], out) != 0
 
@@ -118,7 +118,7 @@ def matmul(a: Any, b: Any) -> Any:
     x, y = array(a), array(b)
     if not x.ndim or not y.ndim:
         raise _mismatch(x, y)
-    require_equal([x.shape[-1:], y.shape[-2:][:1]], _MISMATCH, [x, y])
+    require_equal(x.shape[-1:], y.shape[-2:][:1], _MISMATCH, [x, y])
     rows, columns = ["row"] * (x.ndim > 1), ["column"] * (y.ndim > 1)
     first, second = [*range(2 - x.ndim, 0), *rows, "k"], [*range(2 - y.ndim, 0), "k", *columns]
     return summed([(x, first), (y, second)], [*range(2 - max(x.ndim, y.ndim), 0), *rows, *columns])
@@ -144,7 +144,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if not isinstance(axes, (list, tuple)):
         axes = range(-axes, 0), range(axes)
     ours, theirs = axes_of(axes[0], x.ndim), axes_of(axes[1], y.ndim)
-    require_equal([[x.shape[k] for k in ours], [y.shape[k] for k in theirs]], _MISMATCH, [x, y])
+    require_equal([x.shape[k] for k in ours], [y.shape[k] for k in theirs], _MISMATCH, [x, y])
     first = list(range(x.ndim))
     second = [ours[theirs.index(k)] if k in theirs else x.ndim + k for k in range(y.ndim)]
     return summed([(x, first), (y, second)], [k for k in first + second if k not in ours])
