@@ -17,6 +17,7 @@ from engine.compiler.ir.form import F64, INT, OPEN, Atom, Buffer, DType, Index, 
 from engine.compiler.ir.rewriting import Place, View
 from engine.compiler.passes.rows import Batch, Rows, RowWriter, copy, divide, part
 from engine.compiler.runtime.function import Function
+from engine.compiler.runtime.lengths import padded
 from engine.compiler.runtime.node import record, run
 from engine.compiler.runtime.pieces import result, stacked
 from engine.compiler.runtime.traces import Traced
@@ -97,11 +98,12 @@ class Plan:
         takes_values = any(slot.is_value for slot in traced.slots[: traced.key.rows])
         self.is_exact = bool(traced.seeded) and (takes_values or not mean)  # a gradient a row
         has_effects = traced.trace.commit or traced.trace.warns
-        self.may_pad = not (mean or takes_values or traced.has_batch or has_effects)
+        keeps_count = mean or takes_values or traced.has_batch or has_effects
+        self.may_pad = self.is_exact and not keeps_count
 
     def function(self, traced: Traced, count: int) -> Function:
         """Return the function that serves `count` rows."""
-        if self.is_exact and self.may_pad and count > 1 and count not in self.sizes:
+        if self.may_pad and count > 1 and count not in self.sizes:
             if len(self.sizes) < tuning.FEW_COUNTS:
                 self.sizes.append(count)
             else:
@@ -126,9 +128,8 @@ class Plan:
         if self.mean and traced.is_loss:
             return record(function, self.slots, [*pieces, count])[1][0]
         if (room := function.rows[0]) > count:  # the last row fills it, and is then dropped
-            rows, columns = np.minimum(np.arange(room), count - 1), traced.key.rows
-            padded = [*(x[rows] for x in pieces[:columns]), *pieces[columns:], count]
-            arrays = run(function, self.slots, padded, room)
+            columns = [padded(x, room - count) for x in pieces[: traced.key.rows]]
+            arrays = run(function, self.slots, [*columns, *pieces[len(columns) :], count], room)
             return stacked(self.result, (x[:count] for x in arrays))
         outputs = iter(run(function, self.slots, [*pieces, count], count))
         returned = result(self.result, outputs) if self.mean else stacked(self.result, outputs)
@@ -149,7 +150,7 @@ def _function(traced: Traced, mean: bool, fewest: int, most: int) -> Function:
     def enter(row: Place) -> dict[Buffer, Buffer | View]:
         views = {x: part(column, *row) for x, column in zip(taken, columns, strict=True)}
         (number,) = row
-        if trace.row and plan.is_exact and plan.may_pad:  # padding draws what the last row does
+        if trace.row and plan.may_pad:  # padding draws what the last row does
             last = builder.atom(Index.of(bounded(builder, counter, 1, most)) - 1)
             number = Index.of(builder.let(ops.MINIMUM, builder.atom(number), last))
         return row_cell(builder, traced, number) | views
