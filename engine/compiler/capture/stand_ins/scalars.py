@@ -15,6 +15,13 @@ import numpy as np
 from engine import ops
 from engine.arithmetic import Arithmetic
 from engine.compiler.capture.signature import EXACT
+from engine.compiler.capture.stand_ins.checks import (
+    DIVISIONS,
+    raise_as_numpy,
+    raise_as_python,
+    require_exact,
+    require_within,
+)
 from engine.compiler.capture.tape.kinds import (
     DATA,
     FROM_DATA,
@@ -28,14 +35,12 @@ from engine.compiler.capture.tape.kinds import (
 )
 from engine.compiler.capture.tape.tape import active, current
 from engine.compiler.ir import integers
-from engine.compiler.ir.builder import COMPARISONS, LOGIC, bounds, literal
+from engine.compiler.ir.builder import COMPARISONS, LOGIC, literal
 from engine.compiler.ir.form import BOOL, F64, INT, MOST, Atom, DType, Literal, Var
 from engine.op import NUMBERS, Op
 from engine.tracing import TraceError
 from engine.value import Value
 
-# No loop lives to count from EXACT to an overflow in such steps, so they need no check.
-SMALL_STEP = 2**16
 _WHOLE = {
     ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MAXIMUM, ops.MINIMUM, ops.WHERE, ops.DETACH,
     integers.QUOTIENT, integers.REMAINDER, integers.BIT_AND, integers.BIT_OR, integers.BIT_XOR,
@@ -43,18 +48,16 @@ _WHOLE = {
 }  # fmt: skip
 _ON_BOOLS = {integers.BIT_AND: ops.AND, integers.BIT_OR: ops.OR}
 _ON_MASKS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM: ops.AND}
-_DIVISIONS = {ops.MOD: integers.REMAINDER, ops.FLOOR_DIVIDE: integers.QUOTIENT}
 
-_WHOLE_OF_WHOLE = {*_WHOLE, *_DIVISIONS, ops.POW, ops.POWER}
+_WHOLE_OF_WHOLE = {*_WHOLE, *DIVISIONS, ops.POW, ops.POWER}
 _WRAPPING = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, integers.SHIFT_LEFT}
 # Integers are computed in 64 bits with a sign, and these read that sign.
 _SIGNED = {
     ops.LESS, ops.AT_MOST, ops.ABS, ops.MAXIMUM, ops.MINIMUM, integers.SHIFT_RIGHT,
-    *_DIVISIONS.values(),
+    *DIVISIONS.values(),
 }  # fmt: skip
 
 _U64 = Kind(np.dtype(np.uint64))
-_FEW_PASSES = 1000
 BRANCHES = (
     "branches on a traced value where jit cannot rewrite the code: in a library, a generator that "
     "`next` advances, a dict or set comprehension's `if`, a `match` that binds names, or a "
@@ -165,25 +168,18 @@ def _is_odd(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype != INT
 
 
-def _require_within(x: Atom, dtype: DType, kind: type[BaseException], problem: str) -> None:
-    let, limits = current().builder.let, np.iinfo(dtype)
-    low, high = Literal(limits.min, INT), Literal(min(limits.max, MOST), INT)
-    fits = let(ops.AND, let(ops.AT_MOST, low, x), let(ops.AT_MOST, x, high))
-    current().check(fits, kind, problem, (x,))
-
-
 def _require_fit(x: Any, dtype: DType) -> None:
     """NumPy wraps its own integers round, but refuses one of Python's that a type cannot hold."""
     if type(x) is int:
         dtype.type(x)
     elif type(x) is Traced and x.kind.ways == [PYTHON[int]]:
         problem = f"Python integer {{0}} out of bounds for {dtype}"
-        _require_within(atom_of(x, INT), dtype, OverflowError, problem)
+        require_within(atom_of(x, INT), dtype, OverflowError, problem)
 
 
 def _require_signed(x: Any) -> None:
     if kind_of(x).dtype == _U64.dtype:
-        _require_within(atom_of(x, INT), _U64.dtype, TraceError, _HUGE)
+        require_within(atom_of(x, INT), _U64.dtype, TraceError, _HUGE)
 
 
 def require(holds: Any, kind: type[BaseException], problem: str) -> None:
@@ -215,7 +211,7 @@ def operate(op: Op, *inputs: Any) -> Any:
     kinds = [kind_of(x) for x in inputs[conditions:] or inputs]
     kind = promoted(kinds)
     if kind.dtype.kind != "f":
-        op = _DIVISIONS.get(op, op)
+        op = DIVISIONS.get(op, op)
         if op in (ops.POW, ops.POWER) and kind_of(inputs[1]).dtype.kind != "f":
             return _whole_power(inputs[0], inputs[1], kind)
         is_mask = kind.dtype == BOOL and not kind.weak
@@ -240,12 +236,12 @@ def operate(op: Op, *inputs: Any) -> Any:
     if op in COMPARISONS or op in LOGIC:
         kind = Kind(BOOL, kind.weak or kind.is_value).or_else(Kind(BOOL, k.weak) for k in kind.ways)
     elif kind.weak and not kind.is_value:
-        _raise_as_python(op, atoms, causes_of(*inputs))
+        raise_as_python(op, atoms, causes_of(*inputs))
     out = tape.builder.let(op, *atoms)
     if whole:
         _check_whole(op, inputs, out, kind)
     if tape.handlers and kind.dtype.kind == "f" and not (kind.weak or kind.is_value):
-        _raise_as_numpy(out, atoms)
+        raise_as_numpy(out, atoms)
     if whole and kind.weak and kind.dtype == INT and isinstance(out, Var):
         out.low, out.high = max(out.low, -EXACT), min(out.high, EXACT)
     result = wrap(tape.builder.convert(out, kind.dtype), kind, causes_of(*inputs))
@@ -263,53 +259,7 @@ def _check_whole(op: Op, inputs: Sequence[Any], out: Atom, kind: Kind) -> None:
             _require_fit(x, kind.dtype)
     if kind.others and op in _WRAPPING:
         for dtype in sorted(filter(_is_odd, {way.dtype for way in kind.ways})):
-            _require_within(out, dtype, TraceError, _MAY_WRAP.format(dtype))
-
-
-def _raise_as_python(op: Op, atoms: Sequence[Atom], causes: Causes) -> None:
-    """Keep integers exact. Floats follow IEEE, unless a `try` would notice."""
-    tape, x, y = current(), atoms[0], atoms[-1]
-    let, whole = tape.builder.let, x.dtype == INT
-    if op in (ops.DIV, *_DIVISIONS, *_DIVISIONS.values()):
-        if whole or tape.catcher(ZeroDivisionError):
-            nonzero = let(ops.UNEQUAL, y, literal(0, y.dtype))
-            tape.check(nonzero, ZeroDivisionError, "division by zero")
-    elif op in (ops.POW, ops.POWER):
-        for kind in filter(tape.catcher, (ZeroDivisionError, OverflowError)):
-            size = let(ops.ABS, let(op, x, y))
-            tape.check(let(ops.UNEQUAL, size, literal(np.inf, F64)), kind, "a power is infinite")
-    elif whole and op in (ops.ADD, ops.SUB, ops.MUL):
-        low, high = bounds(op, atoms) or (0, 0)
-        creeps = op is not ops.MUL and min(max(-z.low, z.high) for z in atoms) <= SMALL_STEP
-        if max(-low, high) > EXACT and not creeps:
-            _require_exact(
-                let(op, *(tape.builder.convert(z, F64) for z in atoms)),
-                EXACT,
-                causes if op is ops.MUL else FROM_DATA,
-            )
-
-
-def _raise_as_numpy(out: Atom, atoms: Sequence[Atom]) -> None:
-    """Under `np.errstate(all="raise")`, a `try` would notice where an inf or a NaN arises."""
-    tape = current()
-    if "raise" in np.geterr().values() and tape.catcher(FloatingPointError):
-        let, reals = tape.builder.let, [x for x in (out, *atoms) if x.dtype.kind == "f"]
-        fine, *given = (let(ops.LESS, let(ops.ABS, x), literal(np.inf, x.dtype)) for x in reals)
-        for is_finite in given:
-            fine = let(ops.OR, fine, let(integers.NOT, is_finite))
-        tape.check(fine, FloatingPointError, "an inf or a NaN arose")
-
-
-def _require_exact(estimate: Atom, most: int, causes: Causes = FROM_DATA) -> None:
-    """A short loop is unrolled instead, where a factorial or a power of two may be of any size."""
-    tape = current()
-    passes = math.prod(region.index.high + 1 for region in tape.region.stack() if region.index)
-    is_counted = DATA not in causes and causes <= tape.causes()
-    if causes and is_counted and passes <= _FEW_PASSES:
-        tape.refuse("computes an integer that may grow past 2**62.", causes)
-    fits = tape.builder.let(ops.AT_MOST, tape.builder.let(ops.ABS, estimate), literal(most, F64))
-    problem = f"computes an integer past 2**{most.bit_length() - 1}. Compute it as a float."
-    tape.check(fits, TraceError, problem)
+            require_within(out, dtype, TraceError, _MAY_WRAP.format(dtype))
 
 
 def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
@@ -327,7 +277,7 @@ def _whole_power(x: Any, n: Any, kind: Kind) -> Any:
     require(positive, TraceError, problem)
     is_small = type(x) is not Traced and n.atom.high * math.log2(abs(x) or 1) < 53
     if not is_small:
-        _require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
+        require_exact(atom_of(power, F64), 2**53, causes_of(x, n))
     return cast(cast(power, Kind(INT)), kind)
 
 
@@ -346,7 +296,7 @@ def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
         if op in (integers.SHIFT_LEFT, integers.SHIFT_RIGHT):
             require(y >= 0, ValueError, "negative shift count")
             if op is integers.SHIFT_LEFT and kind.weak:
-                _require_exact(atom_of(x * 2.0 ** operate(ops.MINIMUM, y, 63), F64), EXACT)
+                require_exact(atom_of(x * 2.0 ** operate(ops.MINIMUM, y, 63), F64), EXACT)
             elif op is integers.SHIFT_LEFT:
                 x = operate(ops.WHERE, y > 63, False, x)
             y = operate(ops.MINIMUM, y, 63)
