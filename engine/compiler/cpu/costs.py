@@ -24,6 +24,7 @@ from engine.compiler.ir.form import (
     Statement,
     Store,
     Var,
+    statement_count,
     walk,
 )  # fmt: skip
 from engine.compiler.ir.products import Nest, Product
@@ -75,7 +76,7 @@ class InLanes:
         while self.width > 2 and self.width // 2 >= loop.count.high:
             self.width //= 2
         self.inner = {s.index if isinstance(s, Loop) else defined(s) for s in walk(loop.body)}
-        self.size = sum(1 for _ in walk(loop.body))
+        self.size = statement_count(loop.body)
         self.private = {x for x in self.varying if isinstance(x, Buffer)}
         self.lane_bytes = sum(abs(prod(x.shape)) * x.dtype.itemsize for x in self.private)
         self.vectors = max(-(-likely(loop.count) // self.width), 1)

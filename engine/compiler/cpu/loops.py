@@ -21,6 +21,7 @@ from engine.compiler.ir.form import (
     Load,
     Loop,
     Store,
+    statement_count,
     walk,
 )  # fmt: skip
 from engine.compiler.ir.rewriting import defined
@@ -119,7 +120,7 @@ def _side_by_side(k: Accessor, loop: Range) -> None:
 
     # Where masks are slow, as on ARM, longer bodies repay a second version that needs none.
     most = tuning.SMALL_BODY if native.host().has_masks else tuning.LONGEST_KERNEL
-    twice = sum(1 for _ in walk(body)) <= most and not any(isinstance(s, Part) for s in walk(body))
+    twice = statement_count(body) <= most and not any(isinstance(s, Part) for s in walk(body))
     twice &= not (native.host().has_masks and any(isinstance(s, Loop) for s in walk(body)))
     if loop.whole or (twice and loop.count.high >= tuning.FEWEST_VECTORS * width):
         with k.repeat(lambda: index.value <= stop - width):

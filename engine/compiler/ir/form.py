@@ -163,6 +163,11 @@ def walk(block: Sequence[Statement]) -> Iterator[Statement]:
             waiting.pop()
 
 
+def statement_count(block: Sequence[Statement]) -> int:
+    """Count the statements of a block, at any depth."""
+    return sum(1 for _ in walk(block))
+
+
 @dataclass(eq=False, slots=True)
 class Let(Statement):
     """`out = op(*inputs)`. It is pure, and safe on any numbers."""

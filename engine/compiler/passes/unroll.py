@@ -13,7 +13,6 @@ import numpy as np
 from engine.compiler import tuning
 from engine.compiler.ir.form import (
     INT,
-    Block,
     Buffer,
     Index,
     Let,
@@ -25,6 +24,7 @@ from engine.compiler.ir.form import (
     Statement,
     Store,
     Sweep,
+    statement_count,
     walk,
 )
 from engine.compiler.ir.products import Nest
@@ -41,13 +41,10 @@ def unroll(program: Program) -> Program:
     unroller = _Unroller(fresh=False)
     unroller.products = set(product_stores(program.body))
     body = unroller.block(program.body)
-    if not unroller.has_unrolled or _size(body) - _size(program.body) > tuning.MOST_UNROLLED:
+    if not unroller.has_unrolled:
         return program
-    return replace(program, body=body)
-
-
-def _size(block: Block) -> int:
-    return sum(1 for _ in walk(block))
+    added = statement_count(body) - statement_count(program.body)
+    return replace(program, body=body) if added <= tuning.MOST_UNROLLED else program
 
 
 def _is_tiny(buffer: Buffer) -> bool:

@@ -6,7 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from engine.compiler.ir.form import MOST, Atom, Block, Branch, Let, Literal, Loop, Pause, walk
+from engine.compiler.ir.form import (
+    MOST,
+    Atom,
+    Block,
+    Branch,
+    Let,
+    Literal,
+    Loop,
+    Pause,
+    statement_count,
+    walk,
+)
 from engine.compiler.ir.printer import show
 from engine.compiler.ir.products import Axis, Product
 from engine.compiler.runtime.code import Code
@@ -22,7 +33,7 @@ def explain(traces: Traces, form: bool) -> str:
         weights = sum(int(mask.sum()) for mask in trace.used.values())
         lines += [
             "",
-            f"{sum(1 for _ in walk(trace.body)):,} statements on {weights:,} parameters; tracing "
+            f"{statement_count(trace.body):,} statements on {weights:,} parameters; tracing "
             f"took {traced.seconds:.3f} s and compiling {sum(c.seconds for _, c in codes):.3f} s",
             *(f"  {note}" for note in trace.notes),
         ]
